@@ -1,0 +1,143 @@
+"""Opening rasters safely, and reading windows of them onto the chip grid."""
+
+import math
+import warnings
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import numpy as np
+import rasterio
+from affine import Affine
+from numpy.typing import NDArray
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetReader
+from rasterio.warp import reproject
+
+from stream_cssl_connectors.errors import UnusableSceneError
+from stream_cssl_connectors.grid import Grid, PixelWindow, pixel_size
+
+# Formats that cannot point at other files, as a VRT named .tif can.
+SCENE_DRIVERS = ("GTiff", "JP2OpenJPEG")
+_MAX_TILE_BYTES = 2**30
+_AVERAGE_FROM_FACTOR = 1.5
+
+
+def gdal_environment() -> AbstractContextManager[object]:
+    environment: AbstractContextManager[object] = rasterio.Env(
+        GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR",
+        GDAL_CACHEMAX=128 * 2**20,
+        # Without this a failed open is remembered, and a retry sends no request.
+        CPL_VSIL_CURL_NON_CACHED="/vsicurl/",
+        GDAL_HTTP_CONNECTTIMEOUT=15,
+        GDAL_HTTP_LOW_SPEED_TIME=30,
+        GDAL_HTTP_LOW_SPEED_LIMIT=1000,
+        GDAL_HTTP_MERGE_CONSECUTIVE_RANGES=True,
+        GDAL_ERROR_ON_LIBJPEG_WARNING=True,
+        # The one-pass PNG decoder returns a truncated image without complaint.
+        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,
+    )
+    return environment
+
+
+class RasterFiles(ExitStack):
+    """Opens each file once, and closes them all."""
+
+    def __init__(self, drivers: tuple[str, ...] = SCENE_DRIVERS) -> None:
+        super().__init__()
+        self._drivers = list(drivers)
+        self._files: dict[tuple[str, int | None], DatasetReader] = {}
+
+    def open(self, href: str, overview: int | None = None) -> DatasetReader:
+        if (href, overview) not in self._files:
+            options = {} if overview is None else {"overview_level": overview}
+            path = f"/vsicurl/{href}" if is_remote(href) else href
+            with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+                file = self.enter_context(DatasetReader(path, driver=self._drivers, **options))
+            if file.tags(ns="OVERVIEWS"):
+                raise UnusableSceneError(f"{href} points to another file for its overviews; rewrite it as a COG")
+            if math.prod(file.block_shapes[0]) * file.count > _MAX_TILE_BYTES // 4:
+                raise UnusableSceneError(f"{href} is stored in pieces too large to decode; rewrite it as a COG")
+            self._files[href, overview] = file
+        return self._files[href, overview]
+
+
+def is_remote(href: str) -> bool:
+    return href.lower().startswith(("http://", "https://"))
+
+
+class Layer:
+    """One band of a file, seen on the grid. Pixels with no data are NaN before any resampling."""
+
+    def __init__(
+        self, files: RasterFiles, href: str, index: int, grid: Grid, nodata: float | None, *, classes: bool = False
+    ) -> None:
+        file = files.open(href)
+        factor = 1.0 if grid.crs is None else grid.resolution / pixel_size(file, grid.crs)
+        # The overviews of an untagged file have its nodata value averaged in, and classes must not be averaged.
+        if factor >= 2 and not classes and file.nodatavals[index - 1] == nodata:
+            levels = [level for level, shrink in enumerate(file.overviews(index)) if shrink <= factor * 1.001]
+            file = files.open(href, levels[-1]) if levels else file
+        self._file, self._index, self._grid, self._nodata = file, index, grid, nodata
+        flags = file.mask_flag_enums[index - 1]
+        self._has_mask_band = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+        self._resampling = (
+            Resampling.nearest
+            if classes
+            else Resampling.average
+            if factor >= _AVERAGE_FROM_FACTOR
+            else Resampling.bilinear
+        )
+        self._to_file = Affine.identity() if grid.crs is None else ~file.transform @ grid.transform
+        step = self._to_file
+        parallel = (grid.crs is None or file.crs == grid.crs) and step.b == step.d == 0
+        # Equal pixels are moved by at most half of one, and so keep their measured values.
+        same_pixels = math.isclose(abs(step.a), 1, rel_tol=1e-3) and math.isclose(abs(step.e), 1, rel_tol=1e-3)
+        self._picks_pixels = parallel and (same_pixels or (classes and factor < _AVERAGE_FROM_FACTOR))
+
+    def read(self, window: PixelWindow) -> NDArray[np.float32]:
+        values = np.full((window.height, window.width), np.nan, np.float32)
+        if self._picks_pixels:
+            self._pick(window, values)
+        else:
+            reproject(
+                rasterio.band(self._file, self._index),
+                values,
+                src_nodata=self._nodata,
+                dst_nodata=np.nan,
+                dst_crs=self._grid.crs,
+                dst_transform=self._grid.transform @ Affine.translation(window.column, window.row),
+                resampling=self._resampling,
+            )
+        return values
+
+    def _pick(self, window: PixelWindow, values: NDArray[np.float32]) -> None:
+        step = self._to_file
+        into_rows, rows = _nearest(window.row, window.height, step.e, step.f, self._file.height)
+        into_columns, columns = _nearest(window.column, window.width, step.a, step.c, self._file.width)
+        if not (len(rows) and len(columns)):
+            return
+        span = (int(rows.min()), int(rows.max()) + 1), (int(columns.min()), int(columns.max()) + 1)
+        stored = self._file.read(self._index, window=span)
+        picked = stored.astype(np.float32)
+        if self._nodata is not None:
+            picked[stored == self._nodata] = np.nan
+        if self._has_mask_band:
+            picked[self._file.read_masks(self._index, window=span) == 0] = np.nan
+        values[into_rows, into_columns] = picked[_relative(rows)][:, _relative(columns)]
+
+
+def _nearest(first: int, count: int, step: float, start: float, length: int) -> tuple[slice, NDArray[np.int64]]:
+    """Along one axis: which grid pixels the file covers, and the file pixel under each one's centre."""
+    # Rounding first makes a centre that lies exactly between two pixels fall the same way in every window.
+    pixels = np.floor(np.round((np.arange(first, first + count) + 0.5) * step + start, 4)).astype(np.int64)
+    covered = np.flatnonzero((pixels >= 0) & (pixels < length))
+    return (slice(covered[0], covered[-1] + 1) if len(covered) else slice(0)), pixels[covered]
+
+
+def _relative(pixels: NDArray[np.int64]) -> Any:
+    return slice(None) if (np.diff(pixels) == 1).all() else pixels - pixels.min()
+
+
+def alpha_index(file: DatasetReader) -> int | None:
+    return file.count if file.colorinterp[-1] == ColorInterp.alpha else None

@@ -1,0 +1,61 @@
+"""Which scaling applies to an item's band. Providers are recognised by the item, never by the endpoint."""
+
+from typing import Any
+
+from stream_cssl_connectors.errors import UnusableSceneError
+from stream_cssl_connectors.scene import Scaling
+from stream_cssl_connectors.sensors import LANDSAT_OLI, LANDSAT_TM, REFLECTIVE_BANDS, SENTINEL_2, Sensor
+from stream_cssl_connectors.source import SourceSettings
+from stream_cssl_connectors.stac.assets import AssetBand
+
+_BASELINE_FIELDS = ("s2:processing_baseline", "sentinel2:processing_baseline", "processing:version")
+_FIRST_BASELINE_WITH_OFFSET = 4.0
+
+
+def choose_scaling(
+    band: AssetBand, common_name: str, properties: dict[str, Any], sensor: Sensor, user: SourceSettings
+) -> Scaling | None:
+    """The first of: the user's override, a provider's exception, the item, the sensor's rule. None asks the file."""
+    if user.scale is not None:
+        return Scaling(user.scale, user.offset or 0, "config")
+    reflective = common_name in REFLECTIVE_BANDS and not band.rendered
+    declared = _declared(band)
+    scaling = declared or (_sensor_rule(band, properties, sensor) if reflective else None)
+    if user.offset is not None:
+        if scaling is None:
+            raise UnusableSceneError("the source sets `offset`, but the item gives no scale; set `scale` too")
+        return Scaling(scaling.scale, user.offset, "config")
+    applied = properties.get("earthsearch:boa_offset_applied")
+    # Only Earth Search's COGs were rewritten. Its JPEG 2000 assets are ESA's originals.
+    if scaling and scaling.offset and reflective and applied is not None and not band.href.lower().endswith(".jp2"):
+        if str(applied).lower() == "true":
+            return Scaling(scaling.scale, 0, "Earth Search: offset already applied")
+        return Scaling(scaling.scale, scaling.offset, "Earth Search: offset checked", verify_offset=True)
+    return scaling
+
+
+def _declared(band: AssetBand) -> Scaling | None:
+    scale, offset = band.fields.get("scale"), band.fields.get("offset")
+    scaling = Scaling(1 if scale is None else float(scale), float(offset or 0), "item")
+    if scaling.scale == 0:
+        raise UnusableSceneError(f"the item gives {band.key} a scale of 0; set `scale` on the source")
+    # GDAL-based tools write scale 1 and offset 0 for a file that says nothing.
+    return None if (scaling.scale, scaling.offset) == (1, 0) else scaling
+
+
+def _sensor_rule(band: AssetBand, properties: dict[str, Any], sensor: Sensor) -> Scaling | None:
+    if str(band.fields.get("data_type", "uint16")) != "uint16":
+        return None
+    if sensor is SENTINEL_2:
+        baseline = next((properties[field] for field in _BASELINE_FIELDS if properties.get(field)), None)
+        if baseline is not None:
+            offset = -0.1 if float(str(baseline).lstrip("Nn")) >= _FIRST_BASELINE_WITH_OFFSET else 0
+            return Scaling(1e-4, offset, "Sentinel-2 baseline")
+    surface_reflectance = "SR_B" in band.href.upper().rpartition("/")[2]
+    if sensor in (LANDSAT_OLI, LANDSAT_TM) and surface_reflectance and _is_collection_2(band, properties):
+        return Scaling(2.75e-5, -0.2, "Landsat Collection 2")
+    return None
+
+
+def _is_collection_2(band: AssetBand, properties: dict[str, Any]) -> bool:
+    return str(properties.get("landsat:collection_number")).lstrip("0") == "2" or "_02_" in band.href
