@@ -1,0 +1,1 @@
+"""Tensors in, weights out. Needs only torch and timm."""

@@ -1,0 +1,42 @@
+"""Choosing the device, and what is fast on it."""
+
+import torch
+from torch import Tensor
+
+from stream_cssl.errors import UserError
+from stream_cssl.learning.recipe import Recipe
+
+# Compiling costs about a minute, which a short task never earns back.
+_STEPS_WORTH_COMPILING = 1000
+_RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if name == "cuda":
+        raise UserError("`device` is cuda, but PyTorch sees no GPU; check the driver, or set `device: auto`")
+    return torch.device("cpu")
+
+
+def uses_bf16(recipe: Recipe, device: torch.device) -> bool:
+    """Emulated bf16 is many times slower than fp32, so `auto` asks for native support."""
+    if recipe.precision != "auto":
+        return recipe.precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+
+
+def uses_compile(recipe: Recipe, device: torch.device, steps: int) -> bool:
+    if recipe.compile == "auto":
+        return device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING
+    return recipe.compile
+
+
+def resident_if_it_fits(chips: Tensor, device: torch.device) -> Tensor:
+    if device.type == "cuda" and chips.nbytes < _RESIDENT_SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:
+        return chips.to(device)
+    return chips

@@ -1,0 +1,7 @@
+"""Continual-learning methods. Each adds loss terms to Barlow Twins once there is a teacher."""
+
+# Names, not classes, so that a config can be checked without importing torch.
+METHODS = {
+    "decoupled": "stream_cssl.learning.methods.decoupled:Decoupled",
+    "finetune": "stream_cssl.learning.methods.base:Method",
+}

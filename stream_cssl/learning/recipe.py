@@ -1,0 +1,45 @@
+"""How to train. A plain dataclass, whose field metadata gives the config reader its bounds."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeVar
+
+from stream_cssl.learning.methods import METHODS
+
+T = TypeVar("T")
+
+
+def _bounded(default: T, **bounds: float) -> T:
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
+
+    method: str = "decoupled"
+    epochs: int = _bounded(10, ge=1)
+    batch_size: int = _bounded(128, ge=4)
+    seed: int = 0
+
+    learning_rate: float | None = _bounded(None, gt=0)  # of the backbone; None depends on the starting weights
+    head_learning_rate: float = _bounded(1e-3, gt=0)
+    weight_decay: float = _bounded(1e-4, ge=0)
+    head_warmup: float = _bounded(0.2, ge=0, lt=1)  # share of a task's steps before a pretrained backbone moves
+    replay_share: float = _bounded(0.5, ge=0, lt=1)  # of each batch
+
+    projector_size: int = _bounded(1024, ge=2, le=16384)
+    off_diagonal: float = _bounded(0.005, ge=0)
+    common_share: float = _bounded(0.7, ge=0, le=1)
+
+    min_crop_area: float = _bounded(0.4, gt=0, le=1)
+    jitter: float = _bounded(0.1, ge=0, lt=1)
+
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    compile: bool | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"there is no method {self.method!r}; set `method` to one of: {', '.join(METHODS)}")
+
+    def backbone_learning_rate(self, pretrained: bool) -> float:
+        return self.learning_rate or (1e-4 if pretrained else 1e-3)

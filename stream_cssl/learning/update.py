@@ -1,0 +1,163 @@
+"""The one training loop: a task's chips and the previous model in, the next model out."""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor, nn
+
+from stream_cssl.learning.batches import Batches, derive_seed
+from stream_cssl.learning.devices import uses_bf16, uses_compile
+from stream_cssl.learning.encoder import Encoder
+from stream_cssl.learning.methods import METHODS
+from stream_cssl.learning.methods.base import Method
+from stream_cssl.learning.model import Model, with_prefix_removed
+from stream_cssl.learning.objective import BatchNorm, Objective
+from stream_cssl.learning.recipe import Recipe
+from stream_cssl.learning.views import make_views
+
+_RAMP_SHARE = 0.1
+_MAX_GRADIENT_NORM = 10.0
+_MAX_BAD_STEPS_IN_A_ROW = 20
+
+
+class DivergedError(Exception):
+    """The update produced nothing fit to publish."""
+
+
+class Update:
+    """Call `step` until `done`, then `finish`.
+
+    `start` is a bare encoder on the first task, and afterwards the previous model, which also is the frozen teacher.
+    It is never changed. `pretrained` says whether the lineage began with trained weights.
+    """
+
+    def __init__(
+        self,
+        start: Encoder | Model,
+        chips: Tensor,
+        memory: Tensor | None,
+        recipe: Recipe,
+        *,
+        pretrained: bool,
+        device: torch.device,
+        task: int,
+    ) -> None:
+        self._recipe, self._device = recipe, device
+        self._seed = derive_seed(recipe.seed, task)
+        self._batches = Batches(chips, memory, recipe, device, self._seed)
+        self.steps, self.batch_size = self._batches.steps, self._batches.size
+        self.steps_taken = self.steps_skipped = self._bad_steps_in_a_row = 0
+        self._head_only_steps = int(recipe.head_warmup * self.steps) if pretrained else 0
+        self.bf16 = uses_bf16(recipe, device)
+        self.compiled = uses_compile(recipe, device, self.steps)
+
+        torch.manual_seed(self._seed)
+        self._student = _student_of(start, recipe.projector_size)
+        teacher = deepcopy(start).eval().requires_grad_(False) if isinstance(start, Model) else None
+        method: Method | None = teacher and resolve_name(METHODS[recipe.method])(recipe, self._student, teacher)
+        self.distils = method is not None and method.reads_teacher
+        self._trained = nn.ModuleDict({"student": self._student} | ({"method": method} if method else {}))
+        for module in filter(None, (self._trained, teacher)):
+            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._trained.train()
+        backbone = self._student.encoder.backbone
+        if pretrained:
+            for layer in backbone.modules():
+                if isinstance(layer, BatchNorm):
+                    layer.eval()
+        self._objective = Objective(self._student, teacher, method, recipe.off_diagonal, self.compiled)
+        self._statistics = [
+            buffer for layer in self._trained.modules() if layer.training for buffer in layer.buffers(recurse=False)
+        ]
+
+        heads = [*self._student.projector.parameters(), *(method.parameters() if method else ())]
+        self._peak_rates = (recipe.backbone_learning_rate(pretrained), recipe.head_learning_rate)
+        self._optimiser = torch.optim.AdamW(
+            [{"params": list(backbone.parameters())}, {"params": heads}], weight_decay=recipe.weight_decay, fused=True
+        )
+
+    @property
+    def done(self) -> bool:
+        return self.steps_taken >= self.steps
+
+    def step(self) -> dict[str, float] | None:
+        """Train on one batch and return the loss terms. A step that is not finite is undone, and returns None."""
+        step = self.steps_taken
+        torch.manual_seed(derive_seed(self._seed, step))
+        for group, peak, first in zip(
+            self._optimiser.param_groups, self._peak_rates, (self._head_only_steps, 0), strict=True
+        ):
+            group["lr"] = peak * _ramp_then_cosine(max(step - first, 0), self.steps - first)
+        views = make_views(self._batches.at(step).repeat(2, 1, 1, 1), self._student.encoder, self._recipe)
+        views = views.to(torch.bfloat16 if self.bf16 else torch.float32, memory_format=torch.channels_last)
+        statistics_before = [buffer.clone() for buffer in self._statistics]
+
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bf16):
+            loss, terms = self._objective(views, backbone_learns=step >= self._head_only_steps)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self._trained.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        # Running statistics can overflow while the loss stays finite, so they are checked too.
+        statistics = torch.cat([buffer.flatten() for buffer in self._statistics if buffer.is_floating_point()])
+        *values, check = torch.stack([*terms.values(), loss + norm + statistics.sum()]).tolist()
+
+        self.steps_taken += 1
+        if finite := math.isfinite(check):
+            self._optimiser.step()
+            self._bad_steps_in_a_row = 0
+        else:
+            self._undo(statistics_before)
+        self._optimiser.zero_grad()
+        return dict(zip(terms, values, strict=True)) if finite else None
+
+    def _undo(self, statistics_before: list[Tensor]) -> None:
+        for buffer, before in zip(self._statistics, statistics_before, strict=True):
+            buffer.copy_(before)
+        self.steps_skipped += 1
+        self._bad_steps_in_a_row += 1
+        if self._bad_steps_in_a_row >= min(_MAX_BAD_STEPS_IN_A_ROW, self.steps):
+            raise DivergedError(f"{self._bad_steps_in_a_row} steps in a row were not finite")
+
+    def finish(self) -> Model:
+        """The trained model, on the CPU, once it has shown that it works as it will be served."""
+        model = self._student.eval()
+        chips = self._batches.at(0)
+        with torch.no_grad():
+            embeddings = model.encoder(chips[chips.isfinite().flatten(1).all(1)])
+        if not (embeddings.isfinite().all() and all(t.isfinite().all() for t in model.state_dict().values())):
+            raise DivergedError("the trained encoder's weights or embeddings are not finite")
+        return model.cpu()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = self._trained.state_dict(prefix="trained.")
+        for index, moments in self._optimiser.state_dict()["state"].items():
+            state |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
+        return state | {"counts": torch.tensor([self.steps_taken, self.steps_skipped, self._bad_steps_in_a_row])}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._trained.load_state_dict(with_prefix_removed(state, "trained."))
+        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in with_prefix_removed(state, "optimiser.").items():
+            index, name = key.split(".")
+            # The fused optimiser walks raw memory, so a moment must be laid out like its parameter.
+            like = tensor if name == "step" else parameters[int(index)]
+            moments.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(tensor)
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
+        self.steps_taken, self.steps_skipped, self._bad_steps_in_a_row = state["counts"].tolist()
+
+
+def _student_of(start: Encoder | Model, projector_size: int) -> Model:
+    if isinstance(start, Model) and start.projector_size == projector_size:
+        student = deepcopy(start)
+    else:
+        student = Model(deepcopy(start.encoder if isinstance(start, Model) else start), projector_size)
+    student.encoder.backbone.requires_grad_(True)
+    return student
+
+
+def _ramp_then_cosine(step: int, steps: int) -> float:
+    ramp = max(round(_RAMP_SHARE * steps), 1)
+    return (step + 1) / ramp if step < ramp else (1 + math.cos(math.pi * (step - ramp + 1) / (steps - ramp + 1))) / 2
