@@ -1,0 +1,1 @@
+"""Chips in Zarr: shards, their commit, retention and the replay memory."""

@@ -1,0 +1,118 @@
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_cssl.errors import plain_message
+
+app = typer.Typer(
+    help="Keep an image encoder current on a satellite feed, without labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+quarantine = typer.Typer(help="See and retry the scenes that were set aside.", no_args_is_help=True)
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class RoleName(StrEnum):
+    INGEST = "ingest"
+    LEARN = "learn"
+    SERVE = "serve"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"stream-cssl {version('stream-cssl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("demo-output")) -> None:
+    """Run the daemon offline on generated scenes."""
+    from stream_cssl.cli.running import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("stream-cssl.yaml")) -> None:
+    """Write a commented config."""
+    from stream_cssl.config.template import write_template
+
+    written = write_template(path)
+    typer.echo(f"Wrote {written}. Set its source and area, then: stream-cssl run {written}")
+
+
+@app.command()
+def run(
+    config: ConfigFile,
+    until_idle: Annotated[
+        bool, typer.Option("--until-idle", help="Exit once the feeds are drained and every due task is done.")
+    ] = False,
+    role: Annotated[RoleName | None, typer.Option(case_sensitive=False, help="Start this role alone.")] = None,
+) -> None:
+    """Run the daemon: ingest, learn and serve."""
+    from stream_cssl.cli.running import run_daemon
+
+    run_daemon(config, role, until_idle)
+
+
+@app.command()
+def ingest(config: ConfigFile) -> None:
+    """Drain the sources into the buffer, without training."""
+    from stream_cssl.cli.running import run_daemon
+
+    run_daemon(config, RoleName.INGEST, until_idle=True)
+
+
+@app.command()
+def status(config: ConfigFile, as_json: AsJson = False) -> None:
+    """Show scenes, chips, tasks and the serving version."""
+    from stream_cssl.cli.reports import print_status
+
+    print_status(config, as_json)
+
+
+@quarantine.command("list")
+def list_quarantine(config: ConfigFile, as_json: AsJson = False) -> None:
+    """List the quarantined scenes, each with its reason."""
+    from stream_cssl.cli.reports import print_quarantine
+
+    print_quarantine(config, as_json)
+
+
+@quarantine.command("retry")
+def retry_quarantine(config: ConfigFile) -> None:
+    """Queue the quarantined scenes to be read again."""
+    from stream_cssl.cli.reports import retry_quarantined
+
+    retry_quarantined(config)
+
+
+app.add_typer(quarantine, name="quarantine")
+
+
+def main() -> None:
+    try:
+        app(prog_name="stream-cssl")
+    except Exception as error:
+        if (message := plain_message(error)) is None:
+            raise
+        typer.echo(f"error: {message}", err=True)
+        sys.exit(1)

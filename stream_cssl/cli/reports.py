@@ -1,0 +1,52 @@
+"""The commands that work beside a running daemon."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from stream_cssl.config.loading import load_config
+from stream_cssl.state.directory import StateDirectory
+from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.scenes import quarantined, release_quarantined
+from stream_cssl.state.summary import summarise
+from stream_cssl.state.wording import TASK_COLUMNS, overview, task_rows
+
+
+def _ledger_of(config_file: Path) -> Ledger:
+    return StateDirectory(load_config(config_file).state_dir).ledger()
+
+
+def print_status(config_file: Path, as_json: bool) -> None:
+    with _ledger_of(config_file) as ledger:
+        now = summarise(ledger)
+    if as_json:
+        print(json.dumps(asdict(now), indent=2))
+        return
+    # Without markup, so that text from a feed stays text.
+    console = Console(markup=False, highlight=False, emoji=False)
+    lines = overview(now)
+    width = max(len(name) for name, _ in lines)
+    for name, text in lines:
+        print(f"{name:<{width}}  {text}")
+    if rows := task_rows(now):
+        table = Table(*TASK_COLUMNS, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        console.print("", table)
+
+
+def print_quarantine(config_file: Path, as_json: bool) -> None:
+    with _ledger_of(config_file) as ledger:
+        scenes = quarantined(ledger)
+    if as_json:
+        print(json.dumps(scenes, indent=2))
+    else:
+        print("\n".join(f"{s['item']} ({s['source']})\n  {s['reason']}" for s in scenes) or "The quarantine is empty.")
+
+
+def retry_quarantined(config_file: Path) -> None:
+    with _ledger_of(config_file) as ledger:
+        print(f"Queued {release_quarantined(ledger)} scene(s). A running daemon, or the next run, reads them again.")

@@ -1,0 +1,140 @@
+"""Every setting, with its default and its bounds."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, ValidationInfo, field_validator, model_validator
+
+from stream_cssl.learning.recipe import Recipe
+from stream_cssl_connectors.settings import AnyCase, ChipSettings, Duration, Settings, lower_case, resolve_path
+from stream_cssl_connectors.stac.settings import StacSettings
+
+# A new kind of source joins this union.
+AnySource = StacSettings
+
+_WEIGHTS_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+_MIN_CHIPS, _MAX_CHIPS = 2000, 20_000
+
+
+class BufferSettings(Settings):
+    max_size: ByteSize = Field(ByteSize(50 * 10**9), gt=0)
+    memory_chips: int = Field(10_000, ge=0)
+    memory_share: float = Field(0.1, ge=0, le=1)
+
+
+class IngestSettings(Settings):
+    readers: int = Field(2, ge=1, le=256)
+    scene_timeout: Duration = timedelta(minutes=15)
+
+
+class ScheduleSettings(Settings):
+    min_chips: int = Field(_MIN_CHIPS, ge=2)
+    max_chips: int = Field(_MAX_CHIPS, ge=2)
+    max_age: Duration = timedelta(days=7)
+    drift: bool = False
+    backlog_chips: int = Field(500_000, ge=2)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_give_way(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("max_chips"), int):
+            return {"min_chips": max(min(_MIN_CHIPS, given["max_chips"]), 2), **given}
+        if isinstance(given, dict) and isinstance(given.get("min_chips"), int):
+            return {"max_chips": max(_MAX_CHIPS, given["min_chips"]), **given}
+        return given
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.min_chips > self.max_chips:
+            raise ValueError("`min_chips` is above `max_chips`; lower the one or raise the other")
+        return self
+
+
+class EncoderSettings(Settings):
+    backbone: Annotated[str, AnyCase] | None = None
+    weights: Path | str | None = "default"
+    input_size: int | None = Field(None, ge=8, le=1024)
+    mean: tuple[float, ...] | None = None
+    std: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+
+    @field_validator("weights", mode="plain")
+    @classmethod
+    def _name_file_or_none(cls, weights: object, info: ValidationInfo) -> Path | str | None:
+        if weights is None or weights is False or lower_case(weights) == "none":
+            return None
+        if not isinstance(weights, str | Path):
+            raise ValueError("give a timm name such as resnet18.a1_in1k, a file, or none")
+        text = str(weights).strip()
+        if text.lower().endswith(_WEIGHTS_FILE_SUFFIXES) or resolve_path(text, info).is_file():
+            return resolve_path(text, info)
+        return text.lower().removeprefix("timm/")
+
+    @property
+    def architecture(self) -> str:
+        named = self.weights if isinstance(self.weights, str) and self.weights != "default" else "resnet18"
+        return (self.backbone or named).partition(".")[0]
+
+    @model_validator(mode="after")
+    def _check_match(self) -> Self:
+        if isinstance(self.weights, str) and self.weights.partition(".")[0] not in ("default", self.architecture):
+            raise ValueError(
+                f"the weights {self.weights} are not for the backbone {self.architecture}; "
+                "leave `backbone` out, or set `weights` to a timm name of that backbone, a file, or none"
+            )
+        return self
+
+
+class ServeSettings(Settings):
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(8000, ge=0, le=65535)
+    max_body: ByteSize = Field(ByteSize(64 * 2**20), gt=0)
+    max_chips: int = Field(4096, ge=1)
+    gpu_share: float = Field(0.15, gt=0, le=1)
+
+
+class Config(Settings):
+    state_dir: Path
+    sources: tuple[AnySource, ...] = Field(min_length=1)
+    chips: ChipSettings = ChipSettings()
+    ingest: IngestSettings = IngestSettings()
+    buffer: BufferSettings = BufferSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    train: Recipe = Recipe()
+    serve: ServeSettings = ServeSettings()
+    device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
+    checkpoint_every: Duration = timedelta(minutes=2)
+
+    @property
+    def input_size(self) -> int:
+        """Small chips gain from upsampling: twice their size by default, up to the 224 px of pretrained models."""
+        size = self.chips.size
+        return self.encoder.input_size or max(size, min(max(2 * size, 64), 224))
+
+    @field_validator("state_dir", mode="before")
+    @classmethod
+    def _locate(cls, path: object, info: ValidationInfo) -> Path:
+        if not isinstance(path, str | int | Path) or not str(path).strip():
+            raise ValueError("give a folder, such as `state`")
+        return resolve_path(str(path), info)
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _any_case(cls, given: Any) -> Any:
+        return {key: lower_case(value) for key, value in given.items()} if isinstance(given, dict) else given
+
+    @field_validator("encoder")
+    @classmethod
+    def _check_statistics(cls, encoder: EncoderSettings, info: ValidationInfo) -> EncoderSettings:
+        given = [encoder.mean, encoder.std]
+        if any(given) and "chips" in info.data and {len(v or ()) for v in given} != {len(info.data["chips"].bands)}:
+            raise ValueError("give both `mean` and `std`, each with one value for every band in `chips.bands`")
+        return encoder
+
+    @field_validator("sources")
+    @classmethod
+    def _check_distinct(cls, sources: tuple[AnySource, ...]) -> tuple[AnySource, ...]:
+        if len({source.label for source in sources}) < len(sources):
+            raise ValueError("two sources have the same name, or the same feed; give each its own `name`")
+        return sources

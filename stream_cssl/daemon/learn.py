@@ -1,0 +1,173 @@
+"""The learn role: close tasks, train them in order, publish versions."""
+
+import logging
+import time
+from dataclasses import asdict
+
+import psutil
+import torch
+
+from stream_cssl.buffer.retention import Quota
+from stream_cssl.buffer.store import sweep
+from stream_cssl.buffer.training_chips import StagedMemory, TrainingChips, load_memory, load_task
+from stream_cssl.config.schema import Config
+from stream_cssl.daemon.checkpoints import resume, save_checkpoint, sweep_checkpoints
+from stream_cssl.daemon.curves import CurveRecorder
+from stream_cssl.daemon.lineage import LineageKeeper
+from stream_cssl.daemon.role import IDLE_SECONDS, Role, RoleContext
+from stream_cssl.errors import UserError
+from stream_cssl.learning.batches import MIN_CHIPS, derive_seed
+from stream_cssl.learning.devices import choose_device
+from stream_cssl.learning.replay import choose_memory
+from stream_cssl.learning.update import DivergedError, Update
+from stream_cssl.registry.card import Training
+from stream_cssl.registry.versions import Provenance, StagedVersion, remove_uncommitted_version
+from stream_cssl.scheduling.boundaries import Task, close_due_tasks, next_task
+from stream_cssl.state.durable import checksum
+from stream_cssl.state.layout import ChipLayout
+from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.wording import losses_text
+
+logger = logging.getLogger(__name__)
+
+_SHARE_OF_RAM_FOR_CHIPS = 0.75
+
+
+class Learn(Role):
+    def __init__(self, config: Config, ledger: Ledger, context: RoleContext) -> None:
+        super().__init__(config, ledger, context)
+        self._device = choose_device(config.device)
+        torch.backends.cudnn.benchmark = True
+        _check_a_task_fits_in_memory(config)
+        if config.schedule.drift:
+            logger.warning("`schedule.drift` has no effect in this release: tasks close by chip count and by age")
+        remove_uncommitted_version(self.state, ledger)
+        self._sweep()
+        self._lineage = LineageKeeper(config, self.state, ledger)
+
+    def run(self) -> None:
+        while True:
+            self.context.stop.check()
+            # Asked before scheduling, so that ingest's last chips are seen.
+            idle = self.context.until_idle and self.context.ingest_has_ended()
+            self._lineage.publish_starting_weights()
+            for closed in close_due_tasks(self.ledger, self.config.schedule, time.time(), idle=idle):
+                logger.info("task %d closed with %d chips (%s)", closed.id, closed.chips, closed.reason)
+            if task := next_task(self.ledger):
+                self._learn(task)
+                self._sweep()
+                torch.cuda.empty_cache()
+            elif idle:
+                return
+            else:
+                time.sleep(IDLE_SECONDS)
+
+    def _sweep(self) -> None:
+        self.state.clear_staging("learn")
+        sweep(self.state, self.ledger, "memory")
+        sweep_checkpoints(self.state, self.ledger)
+
+    def _learn(self, task: Task) -> None:
+        state, ledger = self.state, self.ledger
+        layout = ChipLayout.read(ledger)
+        assert layout is not None
+        chips = load_task(state, ledger, layout, task.id, task.first_chip, task.last_chip)
+        memory = load_memory(state, ledger, layout)
+        version, problem = None, None
+        if len(chips) < MIN_CHIPS:
+            problem = "too few of its chips can train; the others are held out or damaged"
+        else:
+            try:
+                version = self._train(task, layout, chips, memory)
+            except DivergedError as error:
+                problem = f"{error}; if this repeats, check the scaling or lower `train.learning_rate`"
+            except torch.OutOfMemoryError:
+                raise UserError("the GPU ran out of memory; lower `train.batch_size`") from None
+
+        picks = choose_memory(
+            torch.from_numpy(memory.tasks),
+            len(chips),
+            self.config.buffer.memory_share,
+            Quota.of(self.config, layout).memory_chips,
+            derive_seed(self.config.train.seed, task.id),
+        )
+        next_memory = StagedMemory.write(
+            state, layout, task.id, [(memory, picks[0].numpy()), (chips, picks[1].numpy())]
+        )
+        with ledger.transaction():
+            next_memory.commit(state, ledger)
+            if version:
+                version.publish(state, ledger)
+            ledger.execute(
+                "UPDATE tasks SET state = ?, error = ?, finished_at = ?, checkpoint = NULL WHERE id = ?",
+                "trained" if version else "failed",
+                problem,
+                time.time(),
+                task.id,
+            )
+        if version:
+            losses = {term: value for term, value in (version.card.losses or {}).items() if value is not None}
+            logger.info("task %d: published %s (%s)", task.id, version.card.version, losses_text(losses))
+        else:
+            logger.error("task %d failed, and the serving version stays: %s", task.id, problem)
+
+    def _train(self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips) -> StagedVersion:
+        recipe, start = self.config.train, self._lineage.start(layout)
+        update = Update(
+            start.model,
+            torch.from_numpy(chips.pixels),
+            torch.from_numpy(memory.pixels),
+            recipe,
+            pretrained=start.lineage.weights is not None,
+            device=self._device,
+            task=task.id,
+        )
+        inputs_digest = checksum(repr((recipe, start.version, start.lineage, len(chips), len(memory))).encode())
+        resume(self.state, self.ledger, task.id, update, inputs_digest)
+        training = Training(
+            chips=len(chips),
+            replayed_chips=len(memory),
+            steps=update.steps,
+            skipped_steps=0,
+            device=self._device.type,
+            precision="bf16" if update.bf16 else "fp32",
+            recipe=asdict(recipe),
+        )
+        teacher = start.version if update.distils else None
+        logger.info(
+            "task %d: training on %d chips and %d replayed, %d steps, %s in %s%s",
+            *(task.id, len(chips), len(memory), update.steps, training.device, training.precision),
+            f", distilling from {teacher}" if teacher else "",
+        )
+        curve = CurveRecorder(self.ledger, task.id, update)
+        self._run_steps(task, update, curve, inputs_digest)
+        training.skipped_steps = update.steps_skipped
+        losses = {"ssl": None, "common": None, "specific": None, **curve.final_losses()}
+        provenance = Provenance(start.version, teacher, task.id, losses, training)
+        return StagedVersion.write(self.state, self.ledger, update.finish(), start.lineage, provenance)
+
+    def _run_steps(self, task: Task, update: Update, curve: CurveRecorder, inputs_digest: str) -> None:
+        stop, saved_at = self.context.stop, time.monotonic()
+        with stop.postponed():
+            while not update.done:
+                curve.add(update.step())
+                stopping = stop.requested
+                if stopping or time.monotonic() - saved_at >= self.config.checkpoint_every.total_seconds():
+                    curve.flush()
+                    save_checkpoint(self.state, self.ledger, task.id, update, inputs_digest)
+                    saved_at = time.monotonic()
+                if stopping:
+                    logger.info("task %d: saved at step %d of %d", task.id, update.steps_taken, update.steps)
+                    return
+
+
+def _check_a_task_fits_in_memory(config: Config) -> None:
+    chip_bytes = config.chips.size**2 * (4 * len(config.chips.bands) + 1)
+    needed = chip_bytes * (config.schedule.max_chips + Quota.of(config, None).memory_chips)
+    available = psutil.virtual_memory().total * _SHARE_OF_RAM_FOR_CHIPS
+    if needed > available:
+        raise UserError(
+            f"a full task and the replay memory would take {needed / 1e9:.0f} GB of RAM, and this machine can spare "
+            f"{available / 1e9:.0f} GB; lower `schedule.max_chips` and `buffer.memory_chips` to "
+            f"{int(available // chip_bytes)} chips in all"
+        )

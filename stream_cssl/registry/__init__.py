@@ -1,0 +1,1 @@
+"""Encoder versions: their files, their cards and their place in the ledger."""

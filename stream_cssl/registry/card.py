@@ -1,0 +1,57 @@
+"""card.json: all that one must know to use a version."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+CARD_FORMAT = 1
+
+
+class Normalisation(BaseModel):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Lineage(BaseModel):
+    """What stays the same from a version to its children."""
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: str
+    weights: str | None  # the timm name or file name that the lineage started from; None for random weights
+    input_size: int
+    bands: tuple[str, ...]
+    units: tuple[str, ...]
+    normalisation: Normalisation
+    chip_size: int
+    resolution: float | None  # metres; None only for starting weights published before any scene had arrived
+
+
+class Training(BaseModel):
+    chips: int
+    replayed_chips: int
+    steps: int
+    skipped_steps: int
+    device: str
+    precision: str
+    recipe: dict[str, Any]
+
+
+class Card(Lineage):
+    format: int = CARD_FORMAT
+    version: str
+    created: datetime
+    parent: str | None
+    teacher: str | None
+    task: int | None
+    embedding_size: int
+    space: str  # embeddings are comparable only within one space
+    losses: dict[str, float | None] | None
+    training: Training | None
+    checksum: str  # of model.safetensors
+    training_checksum: str  # of training.safetensors
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage.model_validate(self.model_dump(include=set(Lineage.model_fields)))

@@ -1,0 +1,86 @@
+"""Publishing versions and finding them again."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from stream_cssl.learning.encoder import Encoder
+from stream_cssl.learning.model import Model
+from stream_cssl.registry.card import Card, Lineage, Training
+from stream_cssl.registry.files import CARD_FILE, MODEL_FILE, TRAINING_FILE, parse_card
+from stream_cssl.registry.tensors import tensors_to_bytes
+from stream_cssl.state.directory import StateDirectory
+from stream_cssl.state.durable import checksum, move_into_place, read_checked, remove, write_files
+from stream_cssl.state.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Provenance:
+    parent: str | None = None
+    teacher: str | None = None
+    task: int | None = None
+    losses: dict[str, float | None] | None = None
+    training: Training | None = None
+
+
+@dataclass(frozen=True)
+class StagedVersion:
+    folder: Path
+    card: Card
+    card_checksum: str
+
+    @classmethod
+    def write(
+        cls, state: StateDirectory, ledger: Ledger, model: Encoder | Model, lineage: Lineage, provenance: Provenance
+    ) -> "StagedVersion":
+        encoder, training_state = (model.encoder, model.training_state()) if isinstance(model, Model) else (model, {})
+        files = {MODEL_FILE: tensors_to_bytes(encoder.state_dict()), TRAINING_FILE: tensors_to_bytes(training_state)}
+        name = _next_name(ledger, trained=provenance.task is not None)
+        model_checksum = checksum(files[MODEL_FILE])
+        card = Card(
+            **dict(lineage),
+            **vars(provenance),
+            version=name,
+            created=datetime.now(UTC),
+            embedding_size=encoder.embedding_size,
+            # With an identity map, each version is a space of its own.
+            space=f"{name}-{model_checksum[-8:]}",
+            checksum=model_checksum,
+            training_checksum=checksum(files[TRAINING_FILE]),
+        )
+        files[CARD_FILE] = card.model_dump_json(indent=2).encode() + b"\n"
+        write_files(state.staging("learn") / name, files)
+        return cls(state.staging("learn") / name, card, checksum(files[CARD_FILE]))
+
+    def publish(self, state: StateDirectory, ledger: Ledger) -> None:
+        """Call inside a transaction. The version serves once that commits."""
+        name = self.card.version
+        move_into_place(self.folder, state.encoders / name)
+        ledger.execute(
+            "INSERT INTO versions (number, name, task, published_at, card_checksum) VALUES (?, ?, ?, ?, ?)",
+            int(name[1:]),
+            name,
+            self.card.task,
+            time.time(),
+            self.card_checksum,
+        )
+        ledger.set_fact("serving", name)
+
+
+def _next_name(ledger: Ledger, *, trained: bool) -> str:
+    """Starting weights are v0000, so that task 1 gives v0001."""
+    last = ledger.value("SELECT max(number) FROM versions")
+    return f"v{int(trained) if last is None else last + 1:04d}"
+
+
+def remove_uncommitted_version(state: StateDirectory, ledger: Ledger) -> None:
+    for trained in (False, True):
+        remove(state.encoders / _next_name(ledger, trained=trained))
+
+
+def published_card(state: StateDirectory, ledger: Ledger, name: str | None) -> Card | None:
+    expected = ledger.value("SELECT card_checksum FROM versions WHERE name = ?", name)
+    if name is None or expected is None:
+        return None
+    return parse_card(read_checked(state.encoders / name / CARD_FILE, expected), state.encoders / name)

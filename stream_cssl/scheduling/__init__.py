@@ -1,0 +1,1 @@
+"""Task boundaries, and keeping the feed within reach of training."""

@@ -1,0 +1,130 @@
+"""Prometheus metrics. The server exports them all, reading the other roles' from the ledger at each scrape."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stream_cssl.serving.encoders import Encoders
+from stream_cssl.state.directory import StateDirectory
+from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.summary import summarise, tally
+
+PREFIX = "stream_cssl"
+
+# The ledger's counters: help text, then the label and its values. Known values start at 0, so that rate() sees the
+# first event.
+_COUNTERS: dict[str, tuple[str, ...]] = {
+    "chips_stored": ("Chips committed to the buffer",),
+    "chips_rejected": ("Chips read and not stored", "reason", "masked", "nodata", "duplicate"),
+    "chips_evicted": ("Trained chips evicted for the quota",),
+    "scenes_thinned": ("Scenes thinned because the feed outran training", "how", "reduced", "skipped"),
+    "scene_retries": ("Scene reads put off after a passing fault",),
+    "shards_damaged": ("Damaged shards met while loading a task",),
+    "training_steps": ("Training steps", "outcome", "applied", "not_finite"),
+    "training_chips": ("Chips passed through training steps",),
+    "training_seconds": ("Time spent in training steps",),
+    "role_restarts": ("Restarts by the supervisor", "role", "ingest", "learn", "serve"),
+}
+
+
+class _LedgerCollector(Collector):
+    def __init__(self, state: StateDirectory, encoders: Encoders, quota_bytes: int) -> None:
+        self._state, self._encoders, self._quota_bytes = state, encoders, quota_bytes
+
+    def collect(self) -> Iterator[Metric]:
+        with self._state.ledger() as ledger:
+            metrics = [*self._counters(ledger), *self._pipeline(ledger)]
+        yield from metrics
+        serving = self._encoders.serving
+        names = {serving.card.version: 1} if serving else {}
+        yield _gauge("serving_info", "The version that answers requests", names, "version")
+        yield _gauge("serving_ready", "1 once a version has loaded", serving is not None)
+        yield _gauge("serving_stale", "1 while the newest version fails to load", self._encoders.problem is not None)
+        created = serving and serving.card.created.timestamp()
+        yield _gauge("serving_created_timestamp_seconds", "When the serving version was made", created)
+
+    def _counters(self, ledger: Ledger) -> Iterator[Metric]:
+        for name, (text, *labelling) in _COUNTERS.items():
+            family = CounterMetricFamily(f"{PREFIX}_{name}", text, labels=labelling[:1])
+            counts = ledger.counts(name)
+            for value in labelling[1:] or [""]:
+                family.add_metric([value] if value else [], counts.get(value, 0))
+            yield family
+        closed = CounterMetricFamily(f"{PREFIX}_tasks_closed", "Task boundaries", labels=["reason"])
+        reasons = dict.fromkeys(("max_chips", "age", "quota", "idle"), 0) | tally(ledger, "tasks", "reason")
+        for reason, count in reasons.items():
+            closed.add_metric([reason], count)
+        yield closed
+
+    def _pipeline(self, ledger: Ledger) -> Iterator[Metric]:
+        now = summarise(ledger)
+        scenes = {"stored": now.scenes, "pending": now.pending_scenes, "quarantined": now.quarantined}
+        yield _gauge("scenes", "Scenes by state", scenes, "state")
+        yield _gauge("newest_scene_timestamp_seconds", "Newest stored acquisition", ledger.fact("newest_scene_at"))
+        listed = {source["name"]: source["listed_at"] for source in now.sources if source["listed_at"]}
+        up = {source["name"]: source["error"] is None and source["name"] in listed for source in now.sources}
+        yield _gauge("source_up", "1 if the source's last poll succeeded", up, "source")
+        yield _gauge("source_listed_timestamp_seconds", "The source's last successful poll", listed, "source")
+        yield _gauge("buffer_chips", "Chips in the buffer", now.chips)
+        yield _gauge("buffer_bytes", "Size of the buffer, replay memory included", now.buffer_bytes)
+        yield _gauge("buffer_quota_bytes", "buffer.max_size", self._quota_bytes)
+        yield _gauge("buffer_full", "1 while ingest waits for training to free space", now.buffer_full)
+        yield _gauge("memory_chips", "Chips in the replay memory", now.memory_chips)
+        yield _gauge("untrained_chips", "Chips that have yet to train", now.untrained_chips)
+        yield _gauge("open_chips", "Chips that are in no task yet", now.open_chips)
+        yield _gauge("tasks", "Tasks by state", now.tasks_by_state, "state")
+        yield _gauge("versions", "Published versions", now.versions)
+        begun = [task for task in now.recent_tasks if task["steps"]]
+        task = begun[-1] if begun else {}
+        yield _gauge("training_task", "The task in training, or the last one", task.get("id"))
+        yield _gauge(
+            "training_progress_ratio", "Share of its steps done", task["step"] / task["steps"] if task else None
+        )
+        yield _gauge("training_loss", "Its latest loss terms", task.get("losses", {}), "term")
+
+
+def _gauge(name: str, text: str, value: float | Mapping[str, float] | None, label: str | None = None) -> Metric:
+    family = GaugeMetricFamily(f"{PREFIX}_{name}", text, labels=[label] if label else [])
+    if isinstance(value, Mapping):
+        for key, number in value.items():
+            family.add_metric([key], float(number))
+    elif value is not None:
+        family.add_metric([], float(value))
+    return family
+
+
+class Metrics:
+    def __init__(self, state: StateDirectory, encoders: Encoders, quota_bytes: int) -> None:
+        self.registry = registry = CollectorRegistry()
+        registry.register(_LedgerCollector(state, encoders, quota_bytes))
+        ProcessCollector(namespace=f"{PREFIX}_server", registry=registry)
+        self.requests = Counter(f"{PREFIX}_http_requests", "HTTP requests", ["route", "status"], registry=registry)
+        self.latency = Histogram(f"{PREFIX}_http_request_seconds", "Time to answer", ["route"], registry=registry)
+        self.embedded = Counter(f"{PREFIX}_embedded_chips", "Chips embedded over HTTP", registry=registry)
+
+
+class MeasureRequests:
+    """Labels by route, not by path, so that no client can add series."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 500
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_status)
+        finally:
+            if scope["type"] == "http":
+                route = getattr(scope.get("route"), "path", "other")
+                self._metrics.requests.labels(route, status).inc()
+                self._metrics.latency.labels(route).observe(time.perf_counter() - began)

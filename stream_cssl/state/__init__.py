@@ -1,0 +1,1 @@
+"""The state directory: its folders, its ledger and its locks."""

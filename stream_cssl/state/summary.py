@@ -1,0 +1,83 @@
+"""The state of the whole pipeline, for `status`, the status page and the metrics."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from stream_cssl.state.ledger import Ledger
+
+_RECENT_TASKS = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    chips: int
+    scenes: int
+    quarantined: int
+    tasks: int
+    versions: int
+    serving: str | None
+    pending_scenes: int
+    thinned_scenes: int
+    untrained_chips: int
+    open_chips: int
+    memory_chips: int
+    buffer_bytes: int
+    buffer_full: bool
+    tasks_by_state: dict[str, int]
+    recent_tasks: list[dict[str, Any]]
+    sources: list[dict[str, Any]]
+
+
+def trained_through(ledger: Ledger) -> int:
+    """Tasks train in order, so every chip up to this id has had its turn."""
+    return ledger.value("SELECT last_chip FROM tasks WHERE state != 'waiting' ORDER BY id DESC LIMIT 1") or 0
+
+
+def untrained_chips(ledger: Ledger) -> int:
+    return ledger.total("chips_stored") - trained_through(ledger)
+
+
+def summarise(ledger: Ledger) -> Summary:
+    with ledger.transaction(writes=False):
+        scenes, tasks = (tally(ledger, table, "state") for table in ("scenes", "tasks"))
+        stored = ledger.total("chips_stored")
+        memory_chips, memory_bytes = ledger.rows(
+            "SELECT total(chips), total(bytes) FROM shards WHERE first_chip IS NULL"
+        )[0]
+        return Summary(
+            chips=stored - ledger.total("chips_evicted"),
+            scenes=scenes.get("stored", 0),
+            quarantined=scenes.get("quarantined", 0),
+            tasks=sum(tasks.values()),
+            versions=ledger.value("SELECT count(*) FROM versions"),
+            serving=ledger.fact("serving"),
+            pending_scenes=scenes.get("pending", 0),
+            thinned_scenes=ledger.total("scenes_thinned"),
+            untrained_chips=untrained_chips(ledger),
+            open_chips=stored - (ledger.value("SELECT max(last_chip) FROM tasks") or 0),
+            memory_chips=int(memory_chips),
+            buffer_bytes=ledger.total("feed_bytes") + int(memory_bytes),
+            buffer_full=ledger.fact("buffer_full_after") is not None,
+            tasks_by_state={state: tasks.get(state, 0) for state in ("waiting", "trained", "failed")},
+            recent_tasks=_recent_tasks(ledger),
+            sources=[dict(row) for row in ledger.rows("SELECT name, listed_at, error FROM sources")],
+        )
+
+
+def tally(ledger: Ledger, table: str, column: str) -> dict[str, int]:
+    return {row[0]: row[1] for row in ledger.rows(f"SELECT {column}, count(*) FROM {table} GROUP BY {column}")}
+
+
+def _recent_tasks(ledger: Ledger) -> list[dict[str, Any]]:
+    """The last ten, or with a long backlog the ten around the one in training."""
+    training = ledger.value("SELECT min(id) FROM tasks WHERE state = 'waiting'")
+    rows = ledger.rows(
+        "SELECT id, last_chip - first_chip + 1 AS chips, reason, closed_at, state, step, steps, error, "
+        "(SELECT name FROM versions WHERE task = tasks.id) AS version, "
+        "(SELECT losses FROM curves WHERE task = tasks.id ORDER BY step DESC LIMIT 1) AS losses "
+        "FROM tasks WHERE id < ? ORDER BY id DESC LIMIT ?",
+        training + _RECENT_TASKS // 2 if training else 2**62,
+        _RECENT_TASKS,
+    )
+    return [{**row, "losses": json.loads(row["losses"] or "{}")} for row in reversed(rows)]

@@ -1,0 +1,49 @@
+"""A summary in words, the same on the terminal and on the status page."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ByteSize
+
+from stream_cssl.state.summary import Summary
+
+TASK_COLUMNS = ("Task", "Chips", "Closed by", "State", "Version", "Losses")
+
+
+def overview(now: Summary) -> list[tuple[str, str]]:
+    size = ByteSize(now.buffer_bytes).human_readable(decimal=True)
+    full = "; full, so ingest waits for training" if now.buffer_full else ""
+    thinned = f", {now.thinned_scenes:,} thinned" if now.thinned_scenes else ""
+    return [
+        ("Serving", f"{now.serving} ({now.versions:,} published)" if now.serving else "nothing yet"),
+        ("Scenes", f"{now.scenes:,} stored, {now.pending_scenes:,} pending, {now.quarantined:,} quarantined{thinned}"),
+        ("Buffer", f"{now.chips:,} chips and {now.memory_chips:,} in the replay memory, {size}{full}"),
+        ("Tasks", ", ".join(f"{count:,} {state}" for state, count in now.tasks_by_state.items())),
+        ("Next task", f"{now.open_chips:,} chips so far"),
+        *((f"Source {source['name']}", _source_health(source)) for source in now.sources),
+    ]
+
+
+def _source_health(source: dict[str, Any]) -> str:
+    if source["error"]:
+        return f"failing: {source['error']}"
+    if source["listed_at"] is None:
+        return "not listed yet"
+    return f"listed at {datetime.fromtimestamp(source['listed_at'], UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def task_rows(now: Summary) -> list[tuple[str, ...]]:
+    return [
+        (str(t["id"]), f"{t['chips']:,}", t["reason"], _task_state(t), t["version"] or "", losses_text(t["losses"]))
+        for t in now.recent_tasks
+    ]
+
+
+def _task_state(task: dict[str, Any]) -> str:
+    if task["state"] == "waiting" and task["steps"]:
+        return f"step {task['step']:,} of {task['steps']:,}"
+    return f"failed: {task['error']}" if task["error"] else str(task["state"])
+
+
+def losses_text(losses: dict[str, float]) -> str:
+    return ", ".join(f"{term} {value:.1f}" for term, value in losses.items())
