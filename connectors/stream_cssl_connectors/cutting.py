@@ -55,6 +55,7 @@ class ChipCutter:
         self.rejected: Counter[str] = Counter()
         self._first_file = files.open(bands[0].href)
         self._min_clear = min_clear
+        grid = grid.snapped_to(files.open(band.href) for band in bands)
         self._layers = [Layer(files, band.href, band.index, grid, band.nodata) for band in self.bands]
         self._mask = mask and (Layer(files, mask.href, mask.index, grid, None, classes=True), CLEAR_PIXELS[mask.kind])
         # Four-band aerial files often tag near-infrared as alpha, and it is data if someone asked for it.
@@ -98,7 +99,7 @@ class ChipCutter:
         pixels = np.empty((len(cells), len(self._layers), *clear.shape[1:]), np.float32)
         for at, (layer, scaling) in enumerate(zip(self._layers, self.scalings, strict=True)):
             pixels[:, at] = self._read(layer, cells) * np.float32(scaling.scale) + np.float32(scaling.offset)
-        measured = np.isfinite(pixels).all(axis=1)
+        measured = np.asarray(np.isfinite(pixels).all(axis=1))
         for alpha in self._alphas:
             measured &= ~np.isnan(self._read(alpha, cells))
         valid = clear & measured

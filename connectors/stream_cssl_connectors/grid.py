@@ -1,7 +1,8 @@
 """The chip grid. It is anchored at the origin of the CRS, so one place is one cell on every date."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from affine import Affine
@@ -40,6 +41,25 @@ class Grid:
     @property
     def transform(self) -> Affine:
         return Affine(self.resolution, 0, self.origin[0], 0, -self.resolution, self.origin[1])
+
+    def to_file(self, file: DatasetReader) -> Affine | None:
+        """From grid pixels to a file's, if their axes are parallel."""
+        if self.crs is None:
+            return Affine.identity()
+        step = ~file.transform @ self.transform
+        return step if file.crs == self.crs and step.b == step.d == 0 else None
+
+    def snapped_to(self, files: Iterable[DatasetReader]) -> "Grid":
+        """The grid moved by at most half a pixel, onto the pixels of the first file that has its resolution.
+
+        That file's values then need no interpolating, and the other bands move with it and stay lined up.
+        """
+        for step in map(self.to_file, files):
+            if step and has_unit_scale(step):
+                # Rounding first makes an offset of exactly half a pixel fall the same way for every file.
+                east, south = (math.floor(round(start, 4) + 0.5) - start for start in (step.c, step.f))
+                return replace(self, origin=self.transform @ (east * step.a, south * step.e))
+        return self
 
     def extent(self, file: DatasetReader) -> tuple[float, float, float, float]:
         """A file's left, top, right and bottom in grid pixels."""
@@ -85,6 +105,10 @@ class Grid:
         width = east - west if west <= east else east - west + 360
         inside: NDArray[np.bool_] = ((longitude - west) % 360 <= width) & (south <= latitude) & (latitude <= north)
         return cells[inside]
+
+
+def has_unit_scale(step: Affine) -> bool:
+    return math.isclose(abs(step.a), 1, rel_tol=1e-6) and math.isclose(abs(step.e), 1, rel_tol=1e-6)
 
 
 def held_out(cells: Cells) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from rasterio.io import DatasetReader
 from rasterio.warp import reproject
 
 from stream_cssl_connectors.errors import UnusableSceneError
-from stream_cssl_connectors.grid import Grid, PixelWindow, pixel_size
+from stream_cssl_connectors.grid import Grid, PixelWindow, has_unit_scale, pixel_size
 
 # Formats that cannot point at other files, as a VRT named .tif can.
 SCENE_DRIVERS = ("GTiff", "JP2OpenJPEG")
@@ -88,17 +88,15 @@ class Layer:
             if factor >= _AVERAGE_FROM_FACTOR
             else Resampling.bilinear
         )
-        self._to_file = Affine.identity() if grid.crs is None else ~file.transform @ grid.transform
-        step = self._to_file
-        parallel = (grid.crs is None or file.crs == grid.crs) and step.b == step.d == 0
-        # Equal pixels are moved by at most half of one, and so keep their measured values.
-        same_pixels = math.isclose(abs(step.a), 1, rel_tol=1e-3) and math.isclose(abs(step.e), 1, rel_tol=1e-3)
-        self._picks_pixels = parallel and (same_pixels or (classes and factor < _AVERAGE_FROM_FACTOR))
+        # Where no interpolation is needed, indexing is much faster than GDAL's warper.
+        step = grid.to_file(file)
+        aligned = step and has_unit_scale(step) and not any(round(start, 3) % 1 for start in (step.c, step.f))
+        self._picking_step = step if aligned or (classes and factor < _AVERAGE_FROM_FACTOR) else None
 
     def read(self, window: PixelWindow) -> NDArray[np.float32]:
         values = np.full((window.height, window.width), np.nan, np.float32)
-        if self._picks_pixels:
-            self._pick(window, values)
+        if self._picking_step:
+            self._pick(self._picking_step, window, values)
         else:
             reproject(
                 rasterio.band(self._file, self._index),
@@ -111,8 +109,7 @@ class Layer:
             )
         return values
 
-    def _pick(self, window: PixelWindow, values: NDArray[np.float32]) -> None:
-        step = self._to_file
+    def _pick(self, step: Affine, window: PixelWindow, values: NDArray[np.float32]) -> None:
         into_rows, rows = _nearest(window.row, window.height, step.e, step.f, self._file.height)
         into_columns, columns = _nearest(window.column, window.width, step.a, step.c, self._file.width)
         if not (len(rows) and len(columns)):

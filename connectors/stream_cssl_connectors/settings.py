@@ -34,6 +34,8 @@ def _parse_end_time(value: object) -> datetime:
 def _parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
+    if re.fullmatch(r"[\d. ]+M", str(value).strip()):
+        raise ValueError(f"{str(value)!r} could be minutes or months; write it like 5m or 30d")
     if match := _DURATION.fullmatch(str(value).strip().lower()):
         return timedelta(seconds=min(float(match[1]) * _SECONDS[match[2][0]], 1e12))
     raise ValueError(f"{str(value)!r} is not a duration; give a number and a unit, like 30s, 5m, 12h or 7d")

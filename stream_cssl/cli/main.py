@@ -1,3 +1,4 @@
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -109,6 +110,8 @@ app.add_typer(quarantine, name="quarantine")
 
 
 def main() -> None:
+    # Learn and serve share the cores. OpenMP's default of spinning between operations starves both when they overlap.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="stream-cssl")
     except Exception as error:

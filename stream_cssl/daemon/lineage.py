@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from stream_cssl.learning.model import Model
 from stream_cssl.registry.card import Card, Lineage
 from stream_cssl.registry.files import read_for_training
 from stream_cssl.registry.starting_weights import begin_lineage, starting_backbone, weights_name
-from stream_cssl.registry.versions import Provenance, StagedVersion, published_card
+from stream_cssl.registry.versions import Provenance, StagedVersion, published_card, serving_then_older
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout, refuse_change
 from stream_cssl.state.ledger import Ledger
@@ -69,22 +70,26 @@ class LineageKeeper:
 
     def start(self, layout: ChipLayout) -> Start:
         self.publish_starting_weights()
-        card = self._serving_card()
-        if card is None or (card.task is None and self._weights is None):
-            return Start(*self._begin(), version=None)
-        # A damaged version must not end learning for good, so its nearest whole ancestor teaches instead.
-        while True:
+        # A damaged version must not end learning for good, so the newest whole one before it teaches instead.
+        for card in self._whole_cards():
+            if card.task is None and not self._matches(card):
+                break
             try:
                 model = read_for_training(self._state.encoders / card.version, card)
                 return Start(model, card.lineage.model_copy(update={"resolution": layout.resolution}), card.version)
             except DamagedDataError as error:
-                if (parent := published_card(self._state, self._ledger, card.parent)) is None:
-                    raise
-                logger.error("%s; training goes on from %s", error, parent.version)
-                card = parent
+                logger.error("%s; training goes on from an earlier version, or the starting weights", error)
+        return Start(*self._begin(), version=None)
 
     def _serving_card(self) -> Card | None:
-        return published_card(self._state, self._ledger, self._ledger.fact("serving"))
+        return next(self._whole_cards(), None)
+
+    def _whole_cards(self) -> Iterator[Card]:
+        for name in serving_then_older(self._ledger):
+            try:
+                yield published_card(self._state, self._ledger, name)
+            except DamagedDataError as error:
+                logger.error("%s", error)
 
     def _comparison(self, card: Card) -> dict[str, tuple[object, object]]:
         config, statistics = self._config, card.normalisation

@@ -1,5 +1,6 @@
 """What runs in a reader process: one scene in, staged shards out."""
 
+import multiprocessing
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ def start_reader() -> None:
     # The default action ends a reader that is stuck inside GDAL, where a Python handler would never run.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     die_with_parent(signal.SIGKILL)
+    # Blosc makes a multiprocessing lock. Under spawn that is a named semaphore, which every recycled reader would leak.
+    multiprocessing.set_start_method("fork", force=True)
 
 
 def read_scene(job: ReadJob) -> StagedScene:

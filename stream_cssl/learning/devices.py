@@ -27,7 +27,7 @@ def uses_bf16(recipe: Recipe, device: torch.device) -> bool:
         return recipe.precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return bool(torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available())
 
 
 def uses_compile(recipe: Recipe, device: torch.device, steps: int) -> bool:

@@ -57,7 +57,9 @@ class Update:
         torch.manual_seed(self._seed)
         self._student = _student_of(start, recipe.projector_size)
         teacher = deepcopy(start).eval().requires_grad_(False) if isinstance(start, Model) else None
-        method: Method | None = teacher and resolve_name(METHODS[recipe.method])(recipe, self._student, teacher)
+        method: Method | None = (
+            resolve_name(METHODS[recipe.method])(recipe, self._student, teacher) if teacher else None
+        )
         self.distils = method is not None and method.reads_teacher
         self._trained = nn.ModuleDict({"student": self._student} | ({"method": method} if method else {}))
         for module in filter(None, (self._trained, teacher)):

@@ -33,7 +33,7 @@ def weights_name(settings: EncoderSettings) -> str | None:
         advice = f"did you mean {' or '.join(close)}?" if close else "`timm.list_models()` lists them"
         raise UserError(f"`encoder.backbone`: timm has no model {architecture}; {advice}")
     if weights is None or isinstance(weights, Path):
-        return weights and weights.name
+        return weights.name if weights else None
     known = [
         name for name in timm.list_pretrained(f"{architecture}.*") if name.lower() == weights or "." not in weights
     ]

@@ -15,6 +15,10 @@ from stream_cssl.state.durable import checksum, move_into_place, read_checked, r
 from stream_cssl.state.ledger import Ledger
 
 
+class UnknownVersionError(LookupError):
+    pass
+
+
 @dataclass(frozen=True)
 class Provenance:
     parent: str | None = None
@@ -79,8 +83,18 @@ def remove_uncommitted_version(state: StateDirectory, ledger: Ledger) -> None:
         remove(state.encoders / _next_name(ledger, trained=trained))
 
 
-def published_card(state: StateDirectory, ledger: Ledger, name: str | None) -> Card | None:
+def published_card(state: StateDirectory, ledger: Ledger, name: str) -> Card:
     expected = ledger.value("SELECT card_checksum FROM versions WHERE name = ?", name)
-    if name is None or expected is None:
-        return None
+    if expected is None:
+        raise UnknownVersionError(name)
     return parse_card(read_checked(state.encoders / name / CARD_FILE, expected), state.encoders / name)
+
+
+def serving_then_older(ledger: Ledger) -> list[str]:
+    """The serving version, then those that stand in for it if it is damaged."""
+    rows = ledger.rows(
+        "SELECT name FROM versions WHERE name = ?1 OR (verdict = 'accepted' AND number < "
+        "(SELECT number FROM versions WHERE name = ?1)) ORDER BY number DESC",
+        ledger.fact("serving"),
+    )
+    return [row["name"] for row in rows]

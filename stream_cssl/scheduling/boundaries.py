@@ -20,7 +20,7 @@ class Task:
 
 def close_due_tasks(ledger: Ledger, settings: ScheduleSettings, now: float, *, idle: bool = False) -> list[Task]:
     """`idle` says that the feeds are drained for good, so a remainder of `min_chips` is due too."""
-    closed = []
+    closed: list[Task] = []
     with ledger.transaction():
         while True:
             previous = ledger.rows("SELECT id, last_chip FROM tasks ORDER BY id DESC LIMIT 1")

@@ -20,10 +20,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_cssl.config.schema import Config
 from stream_cssl.errors import DamagedDataError
-from stream_cssl.registry.versions import published_card
+from stream_cssl.registry.versions import UnknownVersionError, published_card
 from stream_cssl.serving.bodies import Bodies, unavailable
 from stream_cssl.serving.embedding import embed_upload
-from stream_cssl.serving.encoders import Encoders, LoadedVersion, UnknownVersionError
+from stream_cssl.serving.encoders import Encoders, LoadedVersion
 from stream_cssl.serving.metrics import MeasureRequests, Metrics
 from stream_cssl.serving.parameters import EmbedParameters
 from stream_cssl.state.directory import StateDirectory
@@ -45,7 +45,7 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
     bodies = Bodies(config.serve.max_body)
     # Embedding has threads of its own, so a queue of uploads never delays a probe or a scrape.
     embedding_threads = anyio.CapacityLimiter(_UPLOADS_AT_ONCE)
-    page = Template(files(__package__).joinpath("status.html").read_text("utf-8"), autoescape=True)
+    page: Template = Template(files(__package__).joinpath("status.html").read_text("utf-8"), autoescape=True)
 
     @asynccontextmanager
     async def follow_the_ledger(_: FastAPI) -> AsyncIterator[None]:
@@ -75,7 +75,11 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
     def choose(name: str | None) -> LoadedVersion:
         if name is None:
             if encoders.serving is None:
-                raise unavailable(encoders.problem or "no version has been published yet; see `stream-cssl status`")
+                raise unavailable(
+                    "no version can be loaded; see the server's log"
+                    if encoders.problem
+                    else "no version has been published yet; see `stream-cssl status`"
+                )
             return encoders.serving
         try:
             return encoders.named(name.strip().lower())
@@ -110,8 +114,7 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
         with state.ledger() as ledger:
             for row in ledger.rows("SELECT name FROM versions ORDER BY number"):
                 try:
-                    card = published_card(state, ledger, row["name"])
-                    listed.append(card.model_dump(mode="json") if card else {})
+                    listed.append(published_card(state, ledger, row["name"]).model_dump(mode="json"))
                 except DamagedDataError:
                     listed.append({"version": row["name"], "damaged": True})
         serving = encoders.serving

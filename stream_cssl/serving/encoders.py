@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stream_cssl.errors import DamagedDataError
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.registry.card import Card
 from stream_cssl.registry.files import read_encoder
-from stream_cssl.registry.versions import published_card
+from stream_cssl.registry.versions import published_card, serving_then_older
 from stream_cssl.state.directory import StateDirectory
 
 logger = logging.getLogger(__name__)
@@ -20,10 +21,6 @@ logger = logging.getLogger(__name__)
 _VERSIONS_HELD = 3
 # Small batches stay in a CPU's cache; a GPU wants large ones.
 _BATCH_PIXELS = {"cpu": 16 * 128**2, "cuda": 128 * 224**2}
-
-
-class UnknownVersionError(LookupError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -54,40 +51,33 @@ class Encoders:
             return self._load(name)
 
     def refresh(self) -> None:
+        problem = None
         try:
             with self._state.ledger() as ledger:
                 name = ledger.fact("serving")
-                older = [row[0] for row in ledger.rows("SELECT name FROM versions WHERE name < ? ORDER BY name", name)]
-        except Exception as error:
-            return self._report(f"cannot read the ledger: {error}")
-        if name is None or self._switch_to(name):
-            self.problem = None
-            return None
-        # After a restart beside a damaged version, its predecessor is better than nothing.
-        while self.serving is None and older:
-            self._switch_to(older.pop(), report=False)
-        return None
-
-    def _switch_to(self, name: str, *, report: bool = True) -> bool:
-        try:
-            loaded = self.named(name)
+                if name and not (self.serving and self.serving.card.version == name):
+                    problem = self._serve_first_whole(serving_then_older(ledger))
         except Exception as error:  # whatever it is, the version in memory goes on serving
-            if report:
-                self._report(f"cannot load {name}: {error}")
-            return False
-        if loaded is not self.serving:
-            self.serving = loaded
-            logger.info("now serving %s", name)
-        return True
-
-    def _report(self, problem: str) -> None:
-        if problem != self.problem:
+            problem = f"cannot load the serving version: {error}"
+        if problem and problem != self.problem:
             logger.error("%s", problem)
         self.problem = problem
+
+    def _serve_first_whole(self, names: list[str]) -> str | None:
+        problem = None
+        for name in names:
+            try:
+                loaded = self.named(name)
+            except DamagedDataError as error:
+                problem = problem or f"cannot load {name}: {error}"
+                continue
+            if loaded is not self.serving:
+                self.serving = loaded
+                logger.info("now serving %s", name)
+            break
+        return problem
 
     def _read(self, name: str) -> LoadedVersion:
         with self._state.ledger() as ledger:
             card = published_card(self._state, ledger, name)
-        if card is None:
-            raise UnknownVersionError(name)
         return LoadedVersion(card, read_encoder(self._state.encoders / name, card).to(self._device))

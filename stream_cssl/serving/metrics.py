@@ -44,7 +44,7 @@ class _LedgerCollector(Collector):
         yield _gauge("serving_info", "The version that answers requests", names, "version")
         yield _gauge("serving_ready", "1 once a version has loaded", serving is not None)
         yield _gauge("serving_stale", "1 while the newest version fails to load", self._encoders.problem is not None)
-        created = serving and serving.card.created.timestamp()
+        created = serving.card.created.timestamp() if serving else None
         yield _gauge("serving_created_timestamp_seconds", "When the serving version was made", created)
 
     def _counters(self, ledger: Ledger) -> Iterator[Metric]:

@@ -46,8 +46,8 @@ def _describe_band(
     common_name = next((known for known in found.names if known in REFLECTIVE_BANDS), sensor.canonical(name))
     scaling = choose_scaling(found, common_name, properties, sensor, user)
     reflective = common_name in REFLECTIVE_BANDS
-    # A sensor's nodata value belongs to its own integer encoding, so it goes with a known scaling.
-    sensor_nodata = sensor.nodata if scaling and reflective and scaling.rule != "config" else None
+    # A sensor's nodata value belongs to its integer encoding, which a scale below 1 gives away.
+    sensor_nodata = sensor.nodata if scaling and reflective and scaling.scale < 1 else None
     nodata = next((x for x in (user.nodata, found.fields.get("nodata"), sensor_nodata) if x is not None), None)
     declared_unit = printable(str(found.fields.get("unit") or "")).lower() or None
     return Band(

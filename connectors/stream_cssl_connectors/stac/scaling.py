@@ -1,5 +1,6 @@
 """Which scaling applies to an item's band. Providers are recognised by the item, never by the endpoint."""
 
+import math
 from typing import Any
 
 from stream_cssl_connectors.errors import UnusableSceneError
@@ -37,8 +38,8 @@ def choose_scaling(
 def _declared(band: AssetBand) -> Scaling | None:
     scale, offset = band.fields.get("scale"), band.fields.get("offset")
     scaling = Scaling(1 if scale is None else float(scale), float(offset or 0), "item")
-    if scaling.scale == 0:
-        raise UnusableSceneError(f"the item gives {band.key} a scale of 0; set `scale` on the source")
+    if scaling.scale == 0 or not math.isfinite(scaling.scale + scaling.offset):
+        raise UnusableSceneError(f"the item's scale or offset for {band.key} is unusable; set `scale` on the source")
     # GDAL-based tools write scale 1 and offset 0 for a file that says nothing.
     return None if (scaling.scale, scaling.offset) == (1, 0) else scaling
 

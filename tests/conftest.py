@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.feeds import Feed
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", CPL_AWS_AUTODETECT_EC2="NO")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("STREAM_CSSL_TEST_DATA")
+    if not folder:
+        pytest.skip("set STREAM_CSSL_TEST_DATA to run the tests on real imagery")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def series(real_data):
+    return real_data / "scenes" / "sentinel2-series"
+
+
+@pytest.fixture
+def feed(tmp_path):
+    return Feed(tmp_path)

@@ -1,0 +1,81 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_cssl.config.schema import ScheduleSettings
+from stream_cssl.scheduling.boundaries import close_due_tasks
+from stream_cssl.scheduling.thinning import chips_allowed
+from stream_cssl.state.ledger import Ledger
+
+SETTINGS = ScheduleSettings(min_chips=20, max_chips=100, max_age=timedelta(seconds=60))
+
+
+def new_ledger():
+    ledger = Ledger(None)
+    ledger.migrate()
+    return ledger
+
+
+def store(ledger, chips, at):
+    first = ledger.total("chips_stored") + 1
+    ledger.execute("INSERT INTO shards VALUES (?, ?, ?, 0, '', ?)", f"chips/{first}", first, chips, at)
+    ledger.count("chips_stored", chips)
+
+
+def close(ledger, now, idle=False):
+    return [
+        (task.first_chip, task.last_chip, task.reason) for task in close_due_tasks(ledger, SETTINGS, now, idle=idle)
+    ]
+
+
+def test_a_backlog_becomes_several_tasks_once():
+    ledger = new_ledger()
+    store(ledger, 250, at=0)
+    assert close(ledger, 1) == [(1, 100, "max_chips"), (101, 200, "max_chips")]
+    assert close(ledger, 59) == []
+    assert close(ledger, 60) == [(201, 250, "age")]
+
+
+def test_age_waits_for_min_chips():
+    ledger = new_ledger()
+    store(ledger, 19, at=0)
+    assert close(ledger, 1000, idle=True) == []
+    store(ledger, 5, at=1001)
+    assert close(ledger, 1002) == [(1, 24, "age")]
+
+
+def test_idle_closes_a_remainder():
+    ledger = new_ledger()
+    store(ledger, 120, at=0)
+    assert close(ledger, 1, idle=True) == [(1, 100, "max_chips"), (101, 120, "idle")]
+
+
+@given(st.lists(st.tuples(st.integers(1, 150), st.integers(1, 90)), max_size=25))
+def test_boundaries_do_not_depend_on_when_the_scheduler_looks(arrivals):
+    watched, unwatched, now, promptly = new_ledger(), new_ledger(), 0, []
+    for chips, gap in arrivals:
+        promptly += close(watched, now + gap - 0.5)
+        now += gap
+        store(watched, chips, now)
+        store(unwatched, chips, now)
+        promptly += close(watched, now)
+    promptly += close(watched, now + 99)
+    assert close(unwatched, now + 99) == promptly
+    assert [chip for first, last, _ in promptly for chip in range(first, last + 1)] == list(
+        range(1, promptly[-1][1] + 1 if promptly else 1)
+    )
+    assert all(20 <= last - first + 1 <= 100 for first, last, _ in promptly)
+
+
+@pytest.mark.parametrize("trained_per_scene", [0, 0.5, 30, 200])
+def test_a_fast_feed_is_thinned_evenly_and_its_lag_is_bounded(trained_per_scene):
+    untrained, taken = 0, []
+    for scene in range(3000):
+        taken.append(chips_allowed(scene, None, int(untrained), backlog_chips=1000, per_scene=100))
+        untrained = max(untrained + taken[-1] - trained_per_scene, 0)
+        assert untrained <= 2001
+    settled = taken[-1000:]
+    assert sum(settled) == pytest.approx(1000 * min(trained_per_scene, 100), abs=20)
+    assert max(settled) - min(settled) <= 2
