@@ -26,7 +26,7 @@ _AVERAGE_FROM_FACTOR = 1.5
 def gdal_environment() -> AbstractContextManager[object]:
     environment: AbstractContextManager[object] = rasterio.Env(
         GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR",
-        GDAL_CACHEMAX=128 * 2**20,
+        GDAL_CACHEMAX=80 * 2**20,
         # Without this a failed open is remembered, and a retry sends no request.
         CPL_VSIL_CURL_NON_CACHED="/vsicurl/",
         GDAL_HTTP_CONNECTTIMEOUT=15,

@@ -10,6 +10,7 @@ from stream_cssl_connectors.grid import Cells
 
 _BLOCKS_PER_SAMPLE = 16
 _MAX_BLOCK_PIXELS = 1024
+_STRIP_PIXELS = 3072
 
 
 def blocks_in_seeded_order(
@@ -34,8 +35,11 @@ def blocks_in_seeded_order(
     )
     groups = np.split(cells[np.argsort(group_of_cell, kind="stable")], np.cumsum(counts)[:-1])
 
-    def rank(group: int) -> tuple[int, bytes]:
+    def rank(group: int) -> tuple[int | bytes, ...]:
         late, column, row = keys[group].tolist()
+        if limit is None or limit >= len(cells):
+            # Every cell is wanted, so neighbours go together, while their tiles are still in GDAL's cache.
+            return column * block_pixels // _STRIP_PIXELS, row, column
         return late, blake2b(f"{seed}/{file_corner}/{column}/{row}".encode(), digest_size=8).digest()
 
     for group in sorted(range(len(groups)), key=rank):

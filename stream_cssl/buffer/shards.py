@@ -18,7 +18,7 @@ from stream_cssl.errors import DamagedDataError
 from stream_cssl.state.durable import checksum, write_files
 from stream_cssl.state.layout import ChipLayout
 
-_SHARD_VALUES = 2**24  # 64 MiB as float32, which bounds what a reader holds
+_SHARD_VALUES = 2**23  # 32 MiB as float32, which bounds what a reader holds
 _CHUNK_VALUES = 2**18  # what reading a single chip has to decode
 _METADATA = ("zarr.json", "pixels/zarr.json", "valid/zarr.json")
 _DATA_FILES = {"pixels": "pixels/c.0.0.0.0", "valid": "valid/c.0.0.0"}

@@ -59,8 +59,8 @@ def test_a_scene_may_span_shards_and_later_scenes_take_the_first_resolution(feed
     feed.add(resolution=5)
     feed.configure(chips={"max_per_scene": 30_000})
     assert feed.ingest()["chips"] == 25_600 + 16
-    assert len(feed.rows("SELECT * FROM shards")) == 3
-    for index in (0, 21_844, 21_845, 25_599):
+    assert len(feed.rows("SELECT * FROM shards")) == 4
+    for index in (0, 10_921, 10_922, 25_599):
         west, _, _, north = feed.buffer.record(index).bounds
         x, y = int(west - WEST) // 10, int(NORTH - north) // 10
         np.testing.assert_allclose(feed.buffer[index], values[:, y : y + 16, x : x + 16] * 1e-4 - 0.1, atol=1e-6)
