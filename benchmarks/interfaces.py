@@ -78,7 +78,11 @@ def time_http(config: Path, item: Path) -> None:
             report("embed, 256 chips", lambda: embed(many), 5)
             report("embed, GeoTIFF of 1024 px", lambda: embed(raster, "bands=red,green,blue&scale=0.0001"), 5)
             with ThreadPoolExecutor(32) as clients:
-                report("embed, 32 clients", lambda: list(clients.map(embed, [one] * 32, [""] * 32, [requests.post] * 32)), 5)
+                report(
+                    "embed, 32 clients",
+                    lambda: list(clients.map(embed, [one] * 32, [""] * 32, [requests.post] * 32)),
+                    5,
+                )
             report("metrics", lambda: session.get(f"{url}/metrics").raise_for_status(), 50)
         finally:
             daemon.terminate()

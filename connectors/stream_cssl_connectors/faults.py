@@ -16,7 +16,7 @@ from stream_cssl_connectors.scene import Scene
 
 T = TypeVar("T")
 
-GDAL_ERRORS = (RasterioError, CRSError, CPLE_BaseError)
+GDAL_ERRORS = (RasterioError, CRSError, CPLE_BaseError, UnicodeDecodeError)  # the last from a garbled tag
 _PAUSES_BETWEEN_ATTEMPTS = (0.5, 2.0)
 _PASSING_STATUS = re.compile(r"HTTP (response|error) code\b.*\b(408|429|5\d\d)\b")
 

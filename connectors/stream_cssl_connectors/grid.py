@@ -130,6 +130,8 @@ def metric_crs(file: DatasetReader) -> CRS:
         raise UnusableSceneError(
             f"{file.name} has no coordinate system; use a map-projected product (for Sentinel-1, RTC instead of GRD)"
         )
+    if file.transform.is_degenerate or not np.isfinite(file.transform[:6]).all():
+        raise UnusableSceneError(f"{file.name} has an impossible pixel size; mend its georeferencing")
     if file.crs.is_projected and file.crs.linear_units_factor[1] == 1 and file.crs.to_epsg() != _WEB_MERCATOR:
         return file.crs
     (longitude,), (latitude,) = _centre_pixel(file, CRS.from_user_input(_WGS84), [(0, 0)])
@@ -139,7 +141,10 @@ def metric_crs(file: DatasetReader) -> CRS:
 def pixel_size(file: DatasetReader, crs: CRS) -> float:
     """The shorter side of the file's central pixel, in metres."""
     xs, ys = _centre_pixel(file, crs, [(0, 0), (1, 0), (0, 1)])
-    return min(math.hypot(xs[corner] - xs[0], ys[corner] - ys[0]) for corner in (1, 2))
+    size = min(math.hypot(xs[corner] - xs[0], ys[corner] - ys[0]) for corner in (1, 2))
+    if not 1e-4 < size < 1e6:
+        raise UnusableSceneError(f"{file.name} has pixels of {size:.3g} m; mend its georeferencing")
+    return size
 
 
 def _centre_pixel(file: DatasetReader, crs: CRS, corners: list[tuple[int, int]]) -> tuple[list[float], list[float]]:

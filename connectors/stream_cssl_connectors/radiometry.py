@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from rasterio.dtypes import in_dtype_range
 from rasterio.io import DatasetReader
 
 from stream_cssl_connectors.errors import UnusableSceneError
@@ -44,8 +45,12 @@ def complete_from_file(band: Band, file: DatasetReader) -> tuple[Band, Scaling]:
         )
     if unit is None:
         unit = REFLECTANCE if common_name(band.name) in REFLECTIVE_BANDS else UNKNOWN_UNIT
-    nodata = file.nodatavals[at] if band.nodata is None else band.nodata
+    nodata = next((value for value in (band.nodata, file.nodatavals[at]) if _can_hold(dtype, value)), None)
     return replace(band, scaling=scaling, unit=unit, nodata=nodata), scaling
+
+
+def _can_hold(dtype: np.dtype[np.generic], value: float | None) -> bool:
+    return value is not None and bool(in_dtype_range(value, dtype.name))
 
 
 def is_plausible(unit: str | None, median: float) -> bool:

@@ -25,7 +25,10 @@ class Announcement:
 
 class Source(Protocol):
     def poll(self) -> Iterator[Announcement]:
-        """List what may be new. Repeats are harmless. Raises FeedError after yielding all that it could."""
+        """List what may be new; the first poll lists everything. Raises FeedError after yielding all that it could.
+
+        Repeats are harmless. What is malformed has no time, and is announced at every poll until it is mended.
+        """
 
 
 class AssetChoice(Settings):
@@ -49,6 +52,10 @@ class SourceSettings(Settings):
         """The source's name in the ledger, the logs and the metrics."""
         kind, *identity = self.identity()
         return self.name or f"{kind}-{sha256(repr(identity).encode()).hexdigest()[:6]}"
+
+    def selection(self) -> dict[str, object]:
+        """The settings that decide which scenes are wanted: those that this kind of source adds."""
+        return self.model_dump(exclude=set(SourceSettings.model_fields))
 
     @abstractmethod
     def identity(self) -> Sequence[str]:

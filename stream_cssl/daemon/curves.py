@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _POINTS_PER_TASK = 100
 _LOG_EVERY_SECONDS = 30
+_PROGRESS_EVERY_SECONDS = 1
 
 
 class CurveRecorder:
@@ -29,6 +30,8 @@ class CurveRecorder:
         self._since_last_point.append(losses)
         if self._update.steps_taken % self._stride == 0 or self._update.done:
             self.flush()
+        elif time.monotonic() - self._progress_at >= _PROGRESS_EVERY_SECONDS:
+            self._write_progress()
 
     def flush(self) -> None:
         ledger, update, now = self._ledger, self._update, time.monotonic()
@@ -52,7 +55,7 @@ class CurveRecorder:
         return dict(json.loads(last or "{}"))
 
     def _write_progress(self) -> None:
-        update = self._update
+        update, self._progress_at = self._update, time.monotonic()
         self._ledger.execute(
             "UPDATE tasks SET step = ?, steps = ? WHERE id = ?", update.steps_taken, update.steps, self._task
         )

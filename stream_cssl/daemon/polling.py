@@ -9,7 +9,7 @@ from stream_cssl.config.schema import Config
 from stream_cssl.scheduling.thinning import share_out_backlog
 from stream_cssl.state.durable import checksum
 from stream_cssl.state.ledger import Ledger
-from stream_cssl.state.scenes import record_announcements, register_sources
+from stream_cssl.state.scenes import forget_mended, record_announcements, register_sources
 from stream_cssl_connectors.errors import FeedError, printable
 from stream_cssl_connectors.source import Announcement, Source
 
@@ -24,9 +24,9 @@ class Poller:
         self._sources = {settings.label: settings.open() for settings in config.sources}
         self._due_at = dict.fromkeys(self._sources, 0.0)
         self.errors: dict[str, str] = {}
-        register_sources(
-            ledger, {settings.label: checksum(repr((settings, config.chips)).encode()) for settings in config.sources}
-        )
+        reading = config.chips, config.schedule.backlog_chips
+        digests = {s.label: (_digest(s.selection()), _digest((s, reading))) for s in config.sources}
+        register_sources(ledger, digests)
 
     def poll_due_sources(self) -> None:
         due = [settings for settings in self._config.sources if self._due_at[settings.label] <= time.monotonic()]
@@ -42,15 +42,17 @@ class Poller:
     def _poll(self, name: str) -> None:
         error_before = self.errors.pop(name, None)
         announcements = self._until_it_fails(name, self._sources[name])
-        new = 0
+        new, malformed = 0, []
         while batch := list(islice(announcements, _ANNOUNCEMENTS_PER_COMMIT)):
             new += record_announcements(self._ledger, name, batch)
+            malformed += [announced.key for announced in batch if announced.acquired is None]
         error = self.errors.get(name)
         if error:
             self._ledger.execute("UPDATE sources SET error = ? WHERE name = ?", error, name)
             if error != error_before:
                 logger.error("source %s: %s", name, error)
         else:
+            forget_mended(self._ledger, name, malformed)
             self._ledger.execute("UPDATE sources SET error = NULL, listed_at = ? WHERE name = ?", time.time(), name)
         if new or (not error and (error_before or not self._due_at[name])):
             logger.info("source %s: %d new scene%s", name, new, "" if new == 1 else "s")
@@ -64,3 +66,7 @@ class Poller:
             self.errors[name] = printable(
                 f"the feed's answer could not be understood ({type(error).__name__}: {error})"
             )
+
+
+def _digest(settings: object) -> str:
+    return checksum(repr(settings).encode())

@@ -44,8 +44,8 @@ class StateDirectory:
         """Create the directory, or bring it up to this release's format."""
         make_folder(self.root / "locks")
         with FileLock(self.root / "locks" / "prepare"):
-            stored = (*self.buffer.glob("*/*/zarr.json"), *self.encoders.glob("*/card.json"))
-            if stored and not (self.ledger_file.exists() and self.ledger_file.stat().st_size):
+            has_ledger = self.ledger_file.exists() and self.ledger_file.stat().st_size
+            if not has_ledger and (any(self.buffer.glob("*/*/zarr.json")) or any(self.encoders.glob("*/card.json"))):
                 # With an empty ledger, every stored file would be swept away as uncommitted.
                 raise UserError(
                     f"{self.root} holds chips or encoders but no ledger.sqlite; restore it, or use a new `state_dir`"

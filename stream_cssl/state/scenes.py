@@ -25,16 +25,33 @@ class PendingScene:
     payload: bytes
 
 
-def register_sources(ledger: Ledger, settings_digests: Mapping[str, str]) -> None:
-    """Changed settings may be the remedy for a quarantined scene, so they give it another try."""
+def register_sources(ledger: Ledger, digests: Mapping[str, tuple[str, str]]) -> None:
+    """`digests` has each source's settings for selecting scenes, and for reading them."""
     with ledger.transaction():
-        before = {row["name"]: row["settings"] for row in ledger.rows("SELECT * FROM sources")}
-        for name in before.keys() - settings_digests.keys():
-            ledger.execute("DELETE FROM sources WHERE name = ?", name)
-        for name, digest in settings_digests.items():
-            if before.get(name) != digest:
-                ledger.execute("INSERT OR REPLACE INTO sources (name, settings) VALUES (?, ?)", name, digest)
+        for name, selection, reading in ledger.rows("SELECT name, selection, reading FROM sources"):
+            if name not in digests or digests[name][0] != selection:
+                # The first poll announces again those that are still wanted.
+                ledger.execute("DELETE FROM scenes WHERE source = ? AND state IN ('pending', 'quarantined')", name)
+                ledger.execute("DELETE FROM sources WHERE name = ?", name)
+            elif digests[name][1] != reading:
+                # The change may be the remedy for a quarantined or thinned scene.
                 ledger.execute(f"{_RELEASE} AND source = ?", name)
+                ledger.execute("UPDATE scenes SET allowance = NULL WHERE state = 'pending' AND source = ?", name)
+                ledger.execute("UPDATE sources SET reading = ? WHERE name = ?", digests[name][1], name)
+        ledger.execute_many(
+            "INSERT OR IGNORE INTO sources (name, selection, reading) VALUES (?, ?, ?)",
+            [(name, *pair) for name, pair in digests.items()],
+        )
+
+
+def forget_mended(ledger: Ledger, source: str, still_malformed: list[str]) -> None:
+    """A malformed item stands in the quarantine under a key of its own, which mending it does not release."""
+    ledger.execute(
+        "DELETE FROM scenes WHERE state = 'quarantined' AND source = ? AND acquired_at IS NULL "
+        "AND key NOT IN (SELECT value FROM json_each(?))",
+        source,
+        json.dumps(still_malformed),
+    )
 
 
 def record_announcements(ledger: Ledger, source: str, announcements: Iterable[Announcement]) -> int:
@@ -43,11 +60,7 @@ def record_announcements(ledger: Ledger, source: str, announcements: Iterable[An
     with ledger.transaction():
         polling_round = ledger.total("polling_rounds")
         for announced in announcements:
-            known = ledger.rows(
-                "SELECT id, state, payload, source IN (SELECT name FROM sources) AS has_source, source "
-                "FROM scenes WHERE key = ?",
-                announced.key,
-            )
+            known = ledger.rows("SELECT id, source, payload FROM scenes WHERE key = ?", announced.key)
             if not known:
                 new += ledger.execute(
                     "INSERT INTO scenes (key, source, item, acquired_at, discovered_at, round, state, payload) "
@@ -60,27 +73,22 @@ def record_announcements(ledger: Ledger, source: str, announcements: Iterable[An
                     polling_round,
                     zlib.compress(announced.payload),
                 )
-            elif _is_superseded(known[0], source, announced):
-                payload = zlib.compress(announced.payload)
-                ledger.execute(
-                    "UPDATE scenes SET source = ?, payload = ? WHERE id = ?", source, payload, known[0]["id"]
-                )
-                new += ledger.execute(f"{_RELEASE} AND id = ?", known[0]["id"])
+            elif _has_changed(known[0], source, announced):
+                scene = known[0]["id"]
+                ledger.execute("UPDATE scenes SET payload = ? WHERE id = ?", zlib.compress(announced.payload), scene)
+                new += ledger.execute(f"{_RELEASE} AND id = ?", scene)
     return new
 
 
-def _is_superseded(scene: sqlite3.Row, source: str, announced: Announcement) -> bool:
-    if scene["payload"] is None:
-        return False
-    if not scene["has_source"]:
-        return True
-    return bool(scene["source"] == source and zlib.decompress(scene["payload"]) != announced.payload)
+def _has_changed(scene: sqlite3.Row, source: str, announced: Announcement) -> bool:
+    unread = scene["payload"] is not None
+    return bool(unread and scene["source"] == source and zlib.decompress(scene["payload"]) != announced.payload)
 
 
 def next_due(ledger: Ledger, now: float, passed_over: set[int]) -> PendingScene | None:
     rows = ledger.rows(
         "SELECT id, source, item, allowance, attempts, payload FROM scenes "
-        "WHERE state = 'pending' AND retry_at <= ? AND source IN (SELECT name FROM sources) "
+        "WHERE state = 'pending' AND retry_at <= ? "
         "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY round, acquired_at, item, key LIMIT 1",
         now,
         json.dumps(list(passed_over)),

@@ -11,7 +11,8 @@ CREATE TABLE counters (
 
 CREATE TABLE sources (
     name TEXT PRIMARY KEY,
-    settings TEXT NOT NULL,  -- a digest of the settings that decide whether a scene can be read
+    selection TEXT NOT NULL,  -- digests of the settings that decide which scenes are wanted,
+    reading TEXT NOT NULL,    -- and how they are read
     listed_at REAL,
     error TEXT
 ) WITHOUT ROWID;

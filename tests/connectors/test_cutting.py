@@ -189,3 +189,16 @@ def test_twelve_real_bands_at_three_resolutions(real_data):
 def test_radar_without_a_crs_is_refused(real_data):
     with pytest.raises(UnusableSceneError, match="RTC"):
         cut(real_data / "scenes" / "sentinel1-grd" / "iw-vh.tiff")
+
+
+@pytest.mark.parametrize("declared", [-9999, float("nan")])
+def test_a_nodata_value_that_the_file_cannot_hold_yields_to_its_tag(tmp_path, declared):
+    values = constant(1500, 96)
+    values[:48] = 7
+    chips, _ = cut(write_raster(tmp_path / "a.tif", values, nodata=7), nodata=declared, resolution=15)
+    np.testing.assert_allclose(chips.pixels, 0.05, atol=1e-6)
+
+
+def test_an_impossible_pixel_size_is_refused(tmp_path):
+    with pytest.raises(UnusableSceneError, match="georeferencing"):
+        cut(write_raster(tmp_path / "a.tif", constant(1500), resolution=1e-15))

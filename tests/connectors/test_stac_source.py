@@ -54,7 +54,13 @@ def test_a_broken_item_does_not_hide_the_others(tmp_path):
 def test_filters_hold_whatever_the_server_does(tmp_path):
     cloudy = item("cloudy", 5)
     cloudy["properties"]["eo:cloud_cover"] = 90
-    items = [item("early", 1), item("late", 10), item("last day", 9), item("other", 5, collection="x"), cloudy]
+    items = [
+        item("early", 1),
+        item("late", 10),
+        item("last day", 9, collection="s2"),
+        item("other", 5, collection="x"),
+        cloudy,
+    ]
     items += [item("far", 5, bbox=[0, -18, 1, -16]), item("across", 5, bbox=[179.5, -18, 0, -179.5, -16, 9])]
     settings = {"since": "2026-03-02", "until": "2026-03-09", "collections": ["s2"], "max_cloud_cover": 50}
     feed = source(write(tmp_path / "list.json", page(items)), bbox=[179, -18, -179, -16], **settings)
@@ -98,3 +104,13 @@ def test_errors_hold_no_secrets(tmp_path):
 
 def test_text_from_a_feed_cannot_forge_log_lines():
     assert printable("a\nERROR \x1b[31mb\ud800") == "a ERROR  [31mb?"
+
+
+@pytest.mark.parametrize("kind", ["feature", " Feature", None])
+def test_an_item_is_known_by_its_shape(tmp_path, kind):
+    assert names(source(write(tmp_path / "a.json", item("a", type=kind, links=[])))) == ["a"]
+
+
+def test_a_misspelt_collection_is_an_error(tmp_path):
+    with pytest.raises(FeedError, match="holds only s2"):
+        names(source(write(tmp_path / "a.json", item("a", collection="s2")), collections=["S-2"]))

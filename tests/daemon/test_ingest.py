@@ -8,7 +8,8 @@ import zarr
 
 from stream_cssl import UserError
 from stream_cssl.daemon import ingest
-from tests.support.feeds import NORTH, WEST, digital_numbers, tiles
+from stream_cssl.daemon.polling import Poller
+from tests.support.feeds import NORTH, WEST, Feed, digital_numbers, tiles
 from tests.support.processes import cli
 from tests.support.servers import faulty_server
 
@@ -158,3 +159,30 @@ def test_only_chips_inside_the_area_are_stored(feed):
     # 15° east is x = 500,000; 0.0083° further is 640 m, or four chips.
     feed.configure(source={"bbox": [14, 46, 15.0083, 47]})
     assert feed.ingest()["chips"] == 32
+
+
+def test_a_mended_item_leaves_the_quarantine(feed):
+    feed.add()
+    (feed.catalogue.parent / "1.json").write_text("{")
+    assert feed.ingest()["quarantined"] == feed.ingest()["quarantined"] == 1
+    feed.publish()
+    assert (feed.ingest()["quarantined"], feed.status["chips"]) == (0, 64)
+
+
+def test_narrowing_a_source_drops_the_backlog_that_it_no_longer_wants(feed):
+    for _ in range(6):
+        feed.add()
+    feed.configure(source={"name": "same"}, schedule={"backlog_chips": 120})
+    feed.state.prepare()
+    with feed.state.ledger() as ledger:
+        Poller(feed.config, ledger).poll_due_sources()
+    feed.configure(source={"name": "same", "since": "2026-03-06"}, schedule={"backlog_chips": 120})
+    assert (feed.ingest()["chips"], feed.status["pending_scenes"], feed.status["thinned_scenes"]) == (64, 0, 0)
+
+
+def test_a_moved_project_with_an_awkward_path_repeats_nothing(tmp_path):
+    feed = Feed(tmp_path / "my #1 100% ü?!")
+    feed.add()
+    assert feed.ingest()["chips"] == 64
+    moved = feed.folder.rename(tmp_path / "moved")
+    assert "0 new scenes" in cli("ingest", moved / "config.yaml").stderr

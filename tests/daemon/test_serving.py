@@ -102,6 +102,7 @@ def test_rasters_that_cannot_be_known_are_refused(client, raster):
     assert_refused(client, raster(SCENE[:2]), 422, "needs the bands red, green, blue")
     assert_refused(client, raster(SCENE, tags=TAGS | {"descriptions": ["nir", "red", "green"]}), 422, "has nir, red")
     assert_refused(client, raster(SCENE.astype(np.float32), tags={"descriptions": RGB}), 422, "no reflectance.*`scale`")
+    assert_refused(client, raster(SCENE, tags=TAGS).replace(b"green", b"gr\xffen"), 400, "corrupt")
     assert_refused(client, raster(SCENE * 0, tags=TAGS, nodata=0), 422, "no chip")
     assert_refused(client, raster(digital_numbers(0, 256), tags=TAGS), 413, "max_chips")
 
@@ -165,7 +166,7 @@ def test_metrics_tell_the_ledgers_figures_and_are_all_documented(client):
 
 def test_before_the_first_version_the_server_is_alive_but_not_ready(feed):
     feed.state.prepare()
-    feed.rows("INSERT INTO sources VALUES ('s', '', NULL, '<script>alert(1)</script>')")
+    feed.rows("INSERT INTO sources VALUES ('s', '', '', NULL, '<script>alert(1)</script>')")
     with serve(feed) as client:
         assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/metrics")] == [200, 503, 200]
         assert_refused(client, npy(CHIPS), 503, "no version has been published")

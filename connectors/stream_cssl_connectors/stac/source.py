@@ -35,6 +35,7 @@ class StacSource:
         self._next_full_listing = 0.0
         self._newest: datetime | None = None
         self._item_files_read: set[str] = set()
+        self._collections_seen: set[str] = set()
 
     def poll(self) -> Iterator[Announcement]:
         in_full = time.monotonic() >= self._next_full_listing
@@ -45,13 +46,14 @@ class StacSource:
             root = self._client.fetch(href)
         except BrokenDocumentError as error:
             raise FeedError(f"{error}; check the source's `url`") from None
-        if root.get("type") != "Collection" and links(root, "search"):
+        if _kind(root) == "catalog" and links(root, "search"):
             yield from self._search(root, href, in_full)
         else:
             outages: list[FeedError] = []
             yield from self._walk(root, href, {href}, outages, depth=0)
             if outages:
                 raise outages[0]
+            self._check_a_collection_matched(href)
         if in_full:
             self._next_full_listing = time.monotonic() + _FULL_LISTING_EVERY_SECONDS
 
@@ -82,12 +84,10 @@ class StacSource:
             bbox=settings.bbox,
             datetime=(since, settings.until) if since or settings.until else None,
         )
-        collections_seen = set()
         for page in search.pages_as_dicts():
-            collections_seen |= {str(item.get("collection")) for item in page["features"] if isinstance(item, dict)}
             yield from self._announce_all(page["features"], url)
         if in_full:
-            self._check_collections_exist(root, href, set(settings.collections) - collections_seen)
+            self._check_collections_exist(root, href, set(settings.collections) - self._collections_seen)
 
     def _check_collections_exist(self, root: Document, href: str, names: set[str]) -> None:
         """A search for a misspelt collection succeeds, and finds nothing for ever."""
@@ -98,16 +98,21 @@ class StacSource:
                 except BrokenDocumentError:
                     raise FeedError(f"{href} has no collection {name!r}; check the source's `collections`") from None
 
+    def _check_a_collection_matched(self, href: str) -> None:
+        wanted, seen = self._settings.collections, self._collections_seen
+        if wanted and seen and seen.isdisjoint(["", *wanted]):
+            raise FeedError(f"{href} holds only {', '.join(sorted(seen))}; check the source's `collections`")
+
     def _walk(
         self, document: Document, href: str, visited: set[str], outages: list[FeedError], depth: int
     ) -> Iterator[Announcement]:
-        kind = document.get("type")
-        if kind == "Feature":
+        kind = _kind(document)
+        if kind == "item":
             yield from self._announce_all([document], href)
-        elif kind == "FeatureCollection":
+        elif kind == "items":
             for page in self._client.pages_from(document, href):
                 yield from self._announce_all(page["features"], href)
-        elif kind not in ("Catalog", "Collection") and "links" not in document:
+        elif kind is None:
             raise BrokenDocumentError(f"{href} is not a STAC catalog, collection or item")
         elif depth > _MAX_CATALOGUE_DEPTH:
             raise BrokenDocumentError(f"{href} lies more than {_MAX_CATALOGUE_DEPTH} catalogues deep")
@@ -120,10 +125,10 @@ class StacSource:
                         continue
                     visited.add(target)
                     child = self._client.fetch(target)
-                    if child.get("type") == "Collection" and not self._may_hold_wanted_items(child):
+                    if _kind(child) == "collection" and not self._may_hold_wanted_items(child):
                         continue
                     yield from self._walk(child, target, visited, outages, depth + 1)
-                    if child.get("type") == "Feature":
+                    if _kind(child) == "item" and announce(child, target).acquired:
                         self._item_files_read.add(target)
                 except (BrokenDocumentError, ValueError) as error:
                     yield announce_broken(target, str(error))
@@ -134,12 +139,26 @@ class StacSource:
 
     def _may_hold_wanted_items(self, collection: Document) -> bool:
         wanted = self._settings.collections
+        self._collections_seen.add(str(collection.get("id")))
         return not wanted or collection.get("id") in wanted or bool(links(collection, "child"))
 
     def _announce_all(self, items: list[object], base: str) -> Iterator[Announcement]:
         for item in items:
             announcement = announce(item, base)
+            if isinstance(item, dict):
+                self._collections_seen.add(str(item.get("collection") or ""))
             if announcement.acquired is None or is_wanted(item, announcement.acquired, self._settings):
                 if announcement.acquired and announcement.acquired <= datetime.now(UTC):
                     self._newest = max(self._newest or announcement.acquired, announcement.acquired)
                 yield announcement
+
+
+def _kind(document: Document) -> str | None:
+    """By shape, because old and hand-written files spell `type` in many ways, or leave it out."""
+    if "features" in document:
+        return "items"
+    if "extent" in document or document.get("type") == "Collection":
+        return "collection"
+    if "properties" in document or "geometry" in document:
+        return "item"
+    return "catalog" if isinstance(document.get("links"), list) else None
