@@ -67,7 +67,7 @@ def demo(out: Path, stop: StopSignal) -> str:
         f"POST /v1/embed with {out / 'chip.npy'} was answered by {answer['version']}: "
         f"[{first_values}, ...], {len(answer['embeddings'][0])} values.\n"
         f"Chips and training curves: {out / 'demo.png'}\n"
-        "For the same job on live Sentinel-2: stream-cssl init && stream-cssl run stream-cssl.yaml"
+        "Next, live Sentinel-2: `stream-cssl run configs/earth-search.yaml` in a clone, or `stream-cssl init` anywhere."
     )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
 from fastapi import HTTPException, Request
@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 
 _LARGEST_BODIES_HELD = 8
 _UPLOAD_SECONDS = 300
+_DISCARD_SECONDS = 2
 
 
 def unavailable(message: str) -> HTTPException:
@@ -23,13 +24,13 @@ class Bodies:
 
     @asynccontextmanager
     async def receive(self, request: Request) -> AsyncIterator[bytes]:
-        self._check_size(int(request.headers.get("content-length", 0)))
+        stream, size = request.stream(), 0
         pieces: list[bytes] = []
-        size = 0
         try:
             try:
+                self._check_size(int(request.headers.get("content-length", 0)))
                 async with asyncio.timeout(_UPLOAD_SECONDS):
-                    async for piece in request.stream():
+                    async for piece in stream:
                         size += len(piece)
                         self._bytes_held += len(piece)
                         self._check_size(size)
@@ -38,6 +39,10 @@ class Bodies:
                         pieces.append(piece)
             except (TimeoutError, ClientDisconnect):
                 raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the upload did not finish; send it again") from None
+            except HTTPException:
+                if size or "expect" not in request.headers:
+                    await _discard(stream)
+                raise
             body = b"".join(pieces)
             pieces.clear()
             yield body
@@ -50,3 +55,11 @@ class Bodies:
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
                 f"the body is larger than the limit of {self._max_bytes} bytes; split it, or raise `serve.max_body`",
             )
+
+
+async def _discard(stream: AsyncIterator[bytes]) -> None:
+    """A client that is still sending would see a reset connection instead of our answer."""
+    with suppress(TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            async for _ in stream:
+                pass

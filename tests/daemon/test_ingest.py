@@ -186,3 +186,11 @@ def test_a_moved_project_with_an_awkward_path_repeats_nothing(tmp_path):
     assert feed.ingest()["chips"] == 64
     moved = feed.folder.rename(tmp_path / "moved")
     assert "0 new scenes" in cli("ingest", moved / "config.yaml").stderr
+
+
+def test_one_503_heals_within_the_same_reader(feed):
+    feed.add()
+    faults = [503]
+    with faulty_server(feed.catalogue.parent, lambda path: faults.pop() if faults and ".tif" in path else None) as url:
+        feed.configure(source={"url": f"{url}/catalog.json"})
+        assert (feed.ingest()["chips"], faults) == (64, [])

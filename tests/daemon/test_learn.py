@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,3 +205,11 @@ def test_the_default_encoder_is_pretrained_resnet18(feed):
     assert torch.equal(start.conv1.weight, published.conv1.weight)
     assert not torch.equal(trained.conv1.weight, published.conv1.weight)
     assert torch.equal(trained.bn1.running_mean, published.bn1.running_mean)
+
+
+def test_the_manuals_example_runs(feed, monkeypatch):
+    stocked(feed, 1).learn()
+    monkeypatch.chdir(feed.folder)
+    manual, names = (Path(__file__).parents[2] / "docs" / "python.md").read_text(), {}
+    exec(manual.partition("```python")[2].partition("```")[0], names)
+    assert names["embeddings"].shape == (32, feed.card("v0001")["embedding_size"])

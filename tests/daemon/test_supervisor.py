@@ -5,6 +5,8 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import numpy as np
 import psutil
@@ -79,6 +81,14 @@ def test_a_signal_saves_the_task_and_stops_everything(feed, how):
         step = daemon.wait_for(r"saved at step (\d+)")[1]
     with running(feed.config_file, "--role", "learn") as daemon:
         daemon.wait_for(f"resumes at step {step}\n")
+        daemon.stop()
+
+
+def test_a_client_that_is_still_sending_hears_why_it_was_refused(feed):
+    feed.configure(serve={"max_body": "1MB"})
+    with running(feed.config_file, "--role", "serve") as daemon:
+        with pytest.raises(HTTPError, match="413"):
+            urlopen(f"{daemon.url}/v1/embed", bytes(30_000_000))
         daemon.stop()
 
 
