@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.feeds import Feed
-
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", CPL_AWS_AUTODETECT_EC2="NO")
 
@@ -28,4 +26,7 @@ def series(real_data):
 
 @pytest.fixture
 def feed(tmp_path):
+    # Imported here, so that tests/learning runs where only torch and timm are installed.
+    from tests.support.feeds import Feed
+
     return Feed(tmp_path)

@@ -30,7 +30,7 @@ def complete_from_file(band: Band, file: DatasetReader) -> tuple[Band, Scaling]:
         raise UnusableSceneError(f"{band.name} holds complex numbers; use a detected product such as Sentinel-1 RTC")
     dtype = np.dtype(file.dtypes[at])
     unit = band.unit
-    if band.scaling:
+    if band.scaling and (dtype.name in ("uint16", "int16") or not band.scaling.assumes_16_bits):
         scaling = band.scaling
     elif (file.scales[at], file.offsets[at]) != (1, 0):
         scaling = Scaling(file.scales[at], file.offsets[at], "file tags")

@@ -18,6 +18,7 @@ class Scaling:
     offset: float
     rule: str
     verify_offset: bool = False
+    assumes_16_bits: bool = False  # a sensor's rule says nothing of a file that someone has converted
 
 
 @dataclass(frozen=True)

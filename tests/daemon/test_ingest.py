@@ -194,3 +194,11 @@ def test_one_503_heals_within_the_same_reader(feed):
     with faulty_server(feed.catalogue.parent, lambda path: faults.pop() if faults and ".tif" in path else None) as url:
         feed.configure(source={"url": f"{url}/catalog.json"})
         assert (feed.ingest()["chips"], faults) == (64, [])
+
+
+def test_a_sensors_rule_does_not_rescale_a_converted_file(feed):
+    baseline = {"s2:processing_baseline": "05.09"}
+    feed.add(values=np.full((3, 32, 32), 1500, np.uint16), band_fields={}, properties=baseline)
+    feed.add(values=np.full((3, 32, 32), 0.05, np.float32), band_fields={}, properties=baseline)
+    assert feed.ingest()["chips"] == 8
+    np.testing.assert_allclose(feed.buffer[:], 0.05, atol=1e-6)

@@ -188,6 +188,11 @@ def test_a_damaged_shard_costs_only_its_own_chips(feed):
     assert 50 < feed.card(feed.learn()["serving"])["training"]["chips"] < 64
 
 
+def test_a_task_with_nothing_to_train_on_fails_alone(feed):
+    min(stocked(feed).state.buffer.glob("chips/*/pixels/c.*")).unlink()
+    assert [task["state"] for task in feed.learn()["recent_tasks"]] == ["failed", "trained"]
+
+
 @pytest.mark.parametrize("file", ["model.safetensors", "training.safetensors", "card.json"])
 def test_a_damaged_teacher_gives_way_to_an_earlier_version(feed, file):
     stocked(feed).learn()

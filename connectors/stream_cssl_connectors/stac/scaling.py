@@ -1,6 +1,7 @@
 """Which scaling applies to an item's band. Providers are recognised by the item, never by the endpoint."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from stream_cssl_connectors.errors import UnusableSceneError
@@ -25,13 +26,13 @@ def choose_scaling(
     if user.offset is not None:
         if scaling is None:
             raise UnusableSceneError("the source sets `offset`, but the item gives no scale; set `scale` too")
-        return Scaling(scaling.scale, user.offset, "config")
+        return replace(scaling, offset=user.offset, rule="config")
     applied = properties.get("earthsearch:boa_offset_applied")
     # Only Earth Search's COGs were rewritten. Its JPEG 2000 assets are ESA's originals.
     if scaling and scaling.offset and reflective and applied is not None and not band.href.lower().endswith(".jp2"):
         if str(applied).lower() == "true":
-            return Scaling(scaling.scale, 0, "Earth Search: offset already applied")
-        return Scaling(scaling.scale, scaling.offset, "Earth Search: offset checked", verify_offset=True)
+            return replace(scaling, offset=0, rule="Earth Search: offset already applied")
+        return replace(scaling, rule="Earth Search: offset checked", verify_offset=True)
     return scaling
 
 
@@ -45,16 +46,14 @@ def _declared(band: AssetBand) -> Scaling | None:
 
 
 def _sensor_rule(band: AssetBand, properties: dict[str, Any], sensor: Sensor) -> Scaling | None:
-    if str(band.fields.get("data_type", "uint16")) != "uint16":
-        return None
     if sensor is SENTINEL_2:
         baseline = next((properties[field] for field in _BASELINE_FIELDS if properties.get(field)), None)
         if baseline is not None:
             offset = -0.1 if float(str(baseline).lstrip("Nn")) >= _FIRST_BASELINE_WITH_OFFSET else 0
-            return Scaling(1e-4, offset, "Sentinel-2 baseline")
+            return Scaling(1e-4, offset, "Sentinel-2 baseline", assumes_16_bits=True)
     surface_reflectance = "SR_B" in band.href.upper().rpartition("/")[2]
     if sensor in (LANDSAT_OLI, LANDSAT_TM) and surface_reflectance and _is_collection_2(band, properties):
-        return Scaling(2.75e-5, -0.2, "Landsat Collection 2")
+        return Scaling(2.75e-5, -0.2, "Landsat Collection 2", assumes_16_bits=True)
     return None
 
 

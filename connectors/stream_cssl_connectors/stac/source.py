@@ -22,7 +22,7 @@ from stream_cssl_connectors.stac.listing import announce, announce_broken, is_wa
 from stream_cssl_connectors.stac.settings import StacSettings
 
 _FULL_LISTING_EVERY_SECONDS = 24 * 3600
-_PAGE_SIZE = 100
+_PAGE_SIZE = 50  # Earth Search fails on a page of 100 large items
 _MAX_CATALOGUE_DEPTH = 32
 
 
