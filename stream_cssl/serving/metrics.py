@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -99,6 +99,7 @@ def _gauge(name: str, text: str, value: float | Mapping[str, float] | None, labe
 
 class Metrics:
     def __init__(self, state: StateDirectory, encoders: Encoders, quota_bytes: int) -> None:
+        disable_created_metrics()
         self.registry = registry = CollectorRegistry()
         registry.register(_LedgerCollector(state, encoders, quota_bytes))
         ProcessCollector(namespace=f"{PREFIX}_server", registry=registry)
