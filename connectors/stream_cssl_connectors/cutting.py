@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.io import DatasetReader
 
+from stream_cssl_connectors.area import Area
+from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.grid import Cells, Grid, PixelWindow, metric_crs, pixel_size
 from stream_cssl_connectors.masks import CLEAR_PIXELS
 from stream_cssl_connectors.radiometry import check_clear_median, complete_from_file
 from stream_cssl_connectors.rasters import Layer, RasterFiles, alpha_index
 from stream_cssl_connectors.sampling import blocks_in_seeded_order
-from stream_cssl_connectors.scene import Band, Bbox, CloudMask
+from stream_cssl_connectors.scene import Band, CloudMask
+
+_EXAMPLES_PER_BLOCK = 4
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,34 @@ def grid_for(files: Sequence[DatasetReader], size: int, resolution: float | None
     return Grid(crs, resolution or float(f"{min(pixel_size(file, crs) for file in files):.3g}"), size)
 
 
+def grid_without_crs(files: Sequence[DatasetReader], size: int) -> Grid | None:
+    """The grid for plain pictures, which are cut as they are. None if any file has a place on Earth."""
+    if any(file.crs or file.gcps[0] or file.rpcs for file in files):
+        return None
+    if len({file.shape for file in files}) > 1:
+        raise UnusableSceneError("its files differ in size and have no coordinate system, so they cannot be lined up")
+    return Grid(None, 1, size)
+
+
 class ChipCutter:
     def __init__(
-        self, files: RasterFiles, bands: Sequence[Band], mask: CloudMask | None, grid: Grid, min_clear: float
+        self,
+        files: RasterFiles,
+        bands: Sequence[Band],
+        mask: CloudMask | None,
+        grid: Grid,
+        min_clear: float,
+        *,
+        screen_zeros: bool = False,
     ) -> None:
+        """`screen_zeros` distrusts pixels that are zero in every band, as an untagged collar or unwritten tile is."""
         self.grid = grid
         self.bands, self.scalings = zip(
             *(complete_from_file(band, files.open(band.href)) for band in bands), strict=True
         )
         self.rejected: Counter[str] = Counter()
+        self.rejected_examples: list[tuple[str, Cells]] = []
+        self._screen_zeros = screen_zeros
         self._first_file = files.open(bands[0].href)
         self._min_clear = min_clear
         grid = grid.snapped_to(files.open(band.href) for band in bands)
@@ -63,7 +86,7 @@ class ChipCutter:
         alphas -= {(band.href, band.index) for band in bands}
         self._alphas = [Layer(files, href, index, grid, 0, classes=True) for href, index in alphas if index]
 
-    def cells(self, area: Bbox | None = None) -> Cells:
+    def cells(self, area: Area | None = None) -> Cells:
         cells = self.grid.cells_over(self._first_file, self._min_clear)
         return self.grid.centred_in(area, cells) if area else cells
 
@@ -91,28 +114,39 @@ class ChipCutter:
             layer, is_clear = self._mask
             classes = self._read(layer, cells)
             clear = is_clear(np.nan_to_num(classes).astype(np.uint16)) & ~np.isnan(classes)
-            keep = self._judge(clear, "masked")
+            keep = self._judge(cells, clear, "masked")
             cells, clear = cells[keep], clear[keep]
             if not len(cells):
                 return None
 
-        pixels = np.empty((len(cells), len(self._layers), *clear.shape[1:]), np.float32)
-        for at, (layer, scaling) in enumerate(zip(self._layers, self.scalings, strict=True)):
-            pixels[:, at] = self._read(layer, cells) * np.float32(scaling.scale) + np.float32(scaling.offset)
+        pixels, all_zero = self.unscreened(cells)
         measured = np.asarray(np.isfinite(pixels).all(axis=1))
         for alpha in self._alphas:
             measured &= ~np.isnan(self._read(alpha, cells))
-        valid = clear & measured
-        keep = self._judge(valid, "nodata")
+        valid = clear & measured & ~all_zero if self._screen_zeros else clear & measured
+        keep = self._judge(cells, valid, "nodata")
         for chip in np.flatnonzero(keep & ~measured.all(axis=(1, 2))):
             # Networks need a finite value everywhere. The chip's own mean adds no edge; `valid` records the gap.
             pixels[chip][:, ~measured[chip]] = pixels[chip][:, valid[chip]].mean(axis=1, keepdims=True)
         chips = Chips(pixels, valid, cells)
         return chips if keep.all() else chips.take(keep)
 
-    def _judge(self, valid: NDArray[np.bool_], reason: str) -> NDArray[np.bool_]:
+    def unscreened(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Neighbouring cells in physical units, NaN where there is no data, and where every band stores zero."""
+        size = self.grid.size
+        pixels = np.empty((len(cells), len(self._layers), size, size), np.float32)
+        all_zero = np.ones((len(cells), size, size), np.bool_)
+        for at, (layer, scaling) in enumerate(zip(self._layers, self.scalings, strict=True)):
+            stored = self._read(layer, cells)
+            all_zero &= stored == 0
+            pixels[:, at] = stored * np.float32(scaling.scale) + np.float32(scaling.offset)
+        return pixels, all_zero
+
+    def _judge(self, cells: Cells, valid: NDArray[np.bool_], reason: str) -> NDArray[np.bool_]:
         keep: NDArray[np.bool_] = valid.sum(axis=(1, 2)) >= max(self._min_clear * self.grid.size**2, 1)
         self.rejected[reason] += int((~keep).sum())
+        if not keep.all():
+            self.rejected_examples.append((reason, cells[~keep][:_EXAMPLES_PER_BLOCK]))
         return keep
 
     def _read(self, layer: Layer, cells: Cells) -> NDArray[np.float32]:

@@ -16,8 +16,9 @@ def printable(text: str) -> str:
 
 
 class ConnectorError(Exception):
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(printable(message))
+        self.retry_after = retry_after  # seconds that the server asked us to stay away
 
 
 class FeedError(ConnectorError):
@@ -30,3 +31,17 @@ class UnusableSceneError(ConnectorError):
 
 class UnreachableSceneError(ConnectorError):
     """This scene may be readable later."""
+
+
+class UnwantedSceneError(ConnectorError):
+    """Nothing is wrong and nothing is to be stored: the scene fails a filter, or a newer announcement replaces it."""
+
+
+class SecretError(FeedError):
+    """A password or token is not where the config says."""
+
+
+def as_feed_error(error: Exception) -> ConnectorError:
+    if isinstance(error, ConnectorError):
+        return error
+    return FeedError(f"the feed's answer could not be understood ({type(error).__name__}: {error})")

@@ -2,63 +2,68 @@
 
 import re
 import time
-from collections.abc import Callable
-from http import HTTPStatus
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-import requests
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import CRSError, RasterioError
 
-from stream_cssl_connectors.errors import UnreachableSceneError, UnusableSceneError
-from stream_cssl_connectors.rasters import is_remote
-from stream_cssl_connectors.scene import Scene
+from stream_cssl_connectors.errors import FeedError, UnreachableSceneError, UnusableSceneError
+from stream_cssl_connectors.rasters import RasterFiles
+from stream_cssl_connectors.remote.access import Access, explain_refusal
+from stream_cssl_connectors.remote.settings import AccessSettings
+from stream_cssl_connectors.remote.signing import forget_tokens
 
 T = TypeVar("T")
 
 GDAL_ERRORS = (RasterioError, CRSError, CPLE_BaseError, UnicodeDecodeError)  # the last from a garbled tag
 _PAUSES_BETWEEN_ATTEMPTS = (0.5, 2.0)
-_PASSING_STATUS = re.compile(r"HTTP (response|error) code\b.*\b(408|429|5\d\d)\b")
+_PASSING_FAULT = re.compile(r"(HTTP (response|error) code\b.*|response_code=)\b(0|408|429|5\d\d)\b|CURL error")
+
+
+def _chain(error: BaseException | None) -> Iterator[str]:
+    while error:
+        yield str(error)
+        error = error.__cause__
 
 
 def root_cause(error: BaseException) -> str:
     """rasterio's own message is often just 'Read failed'; GDAL's is further down the chain."""
-    while error.__cause__:
-        error = error.__cause__
-    return str(error)
+    return list(_chain(error))[-1]
 
 
-def read_with_retries(scene: Scene, read: Callable[[], T]) -> T:
-    """Run `read`, turning GDAL's errors into one that says whether trying later can help."""
-    hrefs = [band.href for band in scene.bands] + ([scene.mask.href] if scene.mask else [])
-    remote = sorted(set(filter(is_remote, hrefs)))
-    pauses = list(_PAUSES_BETWEEN_ATTEMPTS) if remote else []
+def read_with_retries(settings: AccessSettings, read: Callable[[RasterFiles], T]) -> T:
+    """Run `read`, turning what goes wrong into an error that says whether trying later can help."""
+    try:
+        return _read(Access(settings), read)
+    except FeedError as error:
+        raise UnreachableSceneError(str(error), error.retry_after) from None
+
+
+def _read(access: Access, read: Callable[[RasterFiles], T]) -> T:
+    pauses = list(_PAUSES_BETWEEN_ATTEMPTS)
     server_faulted = False
     while True:
+        files = RasterFiles(access)
         try:
-            return read()
+            with files:
+                return read(files)
         except GDAL_ERRORS as error:
             cause = root_cause(error)
+            server_faulted = server_faulted or any(map(_PASSING_FAULT.search, _chain(error)))
         # GDAL reports a dropped connection and a truncated file alike, so ask the server how it is.
-        server_faulted = server_faulted or bool(_PASSING_STATUS.search(cause)) or not all(map(_answers, remote))
-        if pauses:
-            time.sleep(pauses.pop(0))
-        elif server_faulted:
-            raise UnreachableSceneError(f"the file server is not answering properly: {cause}")
+        refusal, wait = None, 0.0
+        for href in reversed(files.remote_hrefs):
+            answer = access.probe(href)
+            if answer.is_passing_fault:
+                server_faulted, cause, wait = True, f"{href} answered {answer.text}", answer.retry_after
+                break
+            if refusal := explain_refusal(href, answer):
+                forget_tokens()
+                break
+        if files.remote_hrefs and pauses and wait <= max(_PAUSES_BETWEEN_ATTEMPTS):
+            time.sleep(max(pauses.pop(0), wait))
+        elif server_faulted and not refusal:
+            raise UnreachableSceneError(f"the file server is not answering properly: {cause}", wait)
         else:
-            raise UnusableSceneError(f"a file is missing, damaged, or neither GeoTIFF nor JPEG 2000: {cause}")
-
-
-def _answers(url: str) -> bool:
-    try:
-        with requests.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=15) as response:
-            return not is_passing_status(response.status_code)
-    except requests.RequestException:
-        return False
-
-
-def is_passing_status(status: int) -> bool:
-    return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in (
-        HTTPStatus.REQUEST_TIMEOUT,
-        HTTPStatus.TOO_MANY_REQUESTS,
-    )
+            raise UnusableSceneError(refusal or f"a file is missing, damaged, or in a format that is not read: {cause}")

@@ -11,8 +11,8 @@ from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 from rasterio.warp import transform, transform_bounds
 
+from stream_cssl_connectors.area import Area, Bbox
 from stream_cssl_connectors.errors import UnusableSceneError
-from stream_cssl_connectors.scene import Bbox
 
 Cells = NDArray[np.int64]  # (n, 2): column eastwards, row southwards
 
@@ -95,16 +95,20 @@ class Grid:
         west, north = self.origin[0] + cells[:, 0] * step, self.origin[1] - cells[:, 1] * step
         return np.stack([west, north - step, west + step, north], axis=1)
 
-    def centred_in(self, area: Bbox, cells: Cells) -> Cells:
-        if not len(cells):
-            return cells
+    def centres_in(self, crs: CRS | str, cells: Cells) -> NDArray[np.float64]:
+        """(2, n): the cells' centres in another CRS."""
         bounds = self.bounds(cells)
         centres = (bounds[:, :2] + bounds[:, 2:]) / 2
-        longitude, latitude = np.array(transform(self.crs, _WGS84, centres[:, 0], centres[:, 1]))
-        west, south, east, north = area
-        width = east - west if west <= east else east - west + 360
-        inside: NDArray[np.bool_] = ((longitude - west) % 360 <= width) & (south <= latitude) & (latitude <= north)
-        return cells[inside]
+        return np.array(transform(self.crs, crs, centres[:, 0], centres[:, 1]))
+
+    def cells_at(self, points: NDArray[np.float64]) -> Cells:
+        columns, rows = ~self.transform @ tuple(points)
+        return np.asarray(np.stack([columns, rows], axis=1) // self.size, np.int64)
+
+    def centred_in(self, area: Area, cells: Cells) -> Cells:
+        if self.crs is None:
+            raise UnusableSceneError("it has no coordinate system, so it cannot be tested against `bbox` or `area`")
+        return cells[area.contains(*self.centres_in(_WGS84, cells))] if len(cells) else cells
 
 
 def has_unit_scale(step: Affine) -> bool:

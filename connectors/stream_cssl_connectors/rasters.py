@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any
+from contextlib import ExitStack, nullcontext
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import rasterio
@@ -11,59 +11,105 @@ from affine import Affine
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning
-from rasterio.io import DatasetReader
+from rasterio.io import DatasetReader, MemoryFile
+from rasterio.session import DummySession
 from rasterio.warp import reproject
 
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.grid import Grid, PixelWindow, has_unit_scale, pixel_size
+from stream_cssl_connectors.remote.hrefs import is_remote, is_s3
+
+if TYPE_CHECKING:
+    from stream_cssl_connectors.remote.access import Access
 
 # Formats that cannot point at other files, as a VRT named .tif can.
-SCENE_DRIVERS = ("GTiff", "JP2OpenJPEG")
+_REMOTE_DRIVERS = ["GTiff", "JP2OpenJPEG"]
+_LOCAL_DRIVERS = [*_REMOTE_DRIVERS, "PNG", "JPEG"]
 _MAX_TILE_BYTES = 2**30
+_MAX_PICTURE_PIXELS = 2**28
 _AVERAGE_FROM_FACTOR = 1.5
 
-
-def gdal_environment() -> AbstractContextManager[object]:
-    environment: AbstractContextManager[object] = rasterio.Env(
-        GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR",
-        GDAL_CACHEMAX=80 * 2**20,
-        # Without this a failed open is remembered, and a retry sends no request.
-        CPL_VSIL_CURL_NON_CACHED="/vsicurl/",
-        GDAL_HTTP_CONNECTTIMEOUT=15,
-        GDAL_HTTP_LOW_SPEED_TIME=30,
-        GDAL_HTTP_LOW_SPEED_LIMIT=1000,
-        GDAL_HTTP_MERGE_CONSECUTIVE_RANGES=True,
-        GDAL_ERROR_ON_LIBJPEG_WARNING=True,
-        # The one-pass PNG decoder returns a truncated image without complaint.
-        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,
-    )
-    return environment
+_GDAL_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_CACHEMAX": 80 * 2**20,
+    # Without this a failed open is remembered, and a retry sends no request.
+    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/",
+    "GDAL_HTTP_CONNECTTIMEOUT": 15,
+    "GDAL_HTTP_LOW_SPEED_TIME": 30,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1000,
+    "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": True,
+    # The JPEG 2000 driver would open a connection a core, and its threads do not report a failed read.
+    "GDAL_NUM_THREADS": 1,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+    # The one-pass PNG decoder returns a truncated image without complaint.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+}
+# Local files may have world files and .aux.xml beside them.
+_WITH_SIDECARS = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 
 
 class RasterFiles(ExitStack):
-    """Opens each file once, and closes them all."""
+    """Sets GDAL up, opens each file once, and closes them all. Without `access`, it opens nothing remote."""
 
-    def __init__(self, drivers: tuple[str, ...] = SCENE_DRIVERS) -> None:
+    def __init__(self, access: "Access | None" = None) -> None:
         super().__init__()
-        self._drivers = list(drivers)
+        self._access = access
+        self.held: dict[str, bytes] = {}
         self._files: dict[tuple[str, int | None], DatasetReader] = {}
+        self._locations: dict[str, tuple[str, dict[str, str]]] = {}
+
+    def __enter__(self) -> Self:
+        self.enter_context(rasterio.Env(session=DummySession(), **_GDAL_OPTIONS))
+        return self
+
+    @property
+    def access(self) -> "Access":
+        assert self._access is not None
+        return self._access
+
+    @property
+    def remote_hrefs(self) -> list[str]:
+        return list(filter(is_remote, self._locations))
+
+    def hold(self, content: bytes, name: str) -> str:
+        """An href for a raster that is in memory."""
+        href = str(self.enter_context(MemoryFile(content, filename=name)).name)
+        self.held[href] = content
+        return href
 
     def open(self, href: str, overview: int | None = None) -> DatasetReader:
         if (href, overview) not in self._files:
-            options = {} if overview is None else {"overview_level": overview}
-            path = f"/vsicurl/{href}" if is_remote(href) else href
-            with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-                file = self.enter_context(DatasetReader(path, driver=self._drivers, **options))
-            if file.tags(ns="OVERVIEWS"):
-                raise UnusableSceneError(f"{href} points to another file for its overviews; rewrite it as a COG")
-            if math.prod(file.block_shapes[0]) * file.count > _MAX_TILE_BYTES // 4:
-                raise UnusableSceneError(f"{href} is stored in pieces too large to decode; rewrite it as a COG")
+            path, options = self._locate(href)
+            level = {} if overview is None else {"overview_level": overview}
+            drivers = _REMOTE_DRIVERS if is_remote(href) else _LOCAL_DRIVERS
+            # GDAL ties a token to the file that it opens, so no other file's host sees it.
+            with (
+                rasterio.Env(session=DummySession(), **options) if options else nullcontext(),
+                warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+            ):
+                file = self.enter_context(DatasetReader(path, driver=drivers, **level))
+            _check_limits(file, href)
             self._files[href, overview] = file
         return self._files[href, overview]
 
+    def _locate(self, href: str) -> tuple[str, dict[str, str]]:
+        if href not in self._locations:
+            if is_remote(href):
+                self._locations[href] = self.access.locate(href)
+            else:
+                self._locations[href] = href, {} if href.startswith("/vsimem/") else _WITH_SIDECARS
+            if is_s3(href):
+                rasterio.env.setenv(**self.access.s3.gdal_options())
+        return self._locations[href]
 
-def is_remote(href: str) -> bool:
-    return href.lower().startswith(("http://", "https://"))
+
+def _check_limits(file: DatasetReader, href: str) -> None:
+    if file.tags(ns="OVERVIEWS"):
+        raise UnusableSceneError(f"{href} points to another file for its overviews; rewrite it as a COG")
+    if math.prod(file.block_shapes[0]) * file.count > _MAX_TILE_BYTES // 4:
+        raise UnusableSceneError(f"{href} is stored in pieces too large to decode; rewrite it as a COG")
+    if file.driver not in _REMOTE_DRIVERS and file.width * file.height > _MAX_PICTURE_PIXELS:
+        raise UnusableSceneError(f"{href} has more than {_MAX_PICTURE_PIXELS:,} pixels; rewrite it as a COG")
 
 
 class Layer:

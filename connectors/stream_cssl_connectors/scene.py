@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-Bbox = tuple[float, float, float, float]
-
 REFLECTANCE = "reflectance"
 BRIGHTNESS = "brightness"  # 8-bit imagery divided by 255
 UNKNOWN_UNIT = "unknown"
+
+RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg")
+WHOLE_IMAGE = "image"  # the asset name of a file that holds all of a scene's bands
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Band:
     scaling: Scaling | None = None
     nodata: float | None = None
     unit: str | None = None
+    asset: str | None = None  # the feed's own name for the file
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,6 @@ class Scene:
     acquired: datetime
     bands: tuple[Band, ...]
     mask: CloudMask | None = None
-    area: Bbox | None = None
+    # Where `acquired` is only the time of arrival, this tells a copy from a new scene.
+    fingerprint: str | None = None
+    may_lack_crs: bool = False

@@ -15,11 +15,13 @@ class Sensor:
         """One spelling for `red`, `B4`, `b04`, `B04_10m`, `SR_B4.TIF` and `red-jp2`."""
         name = _DECORATION.sub("", name.strip().lower())
         name = _LEADING_ZERO.sub("b", name)
+        name = _SYNONYMS.get(re.sub(r"[-_ ]", "", name), name)
         return self.common_names.get(name, name)
 
 
 _DECORATION = re.compile(r"^(sr|st|oli|tirs|tm|etm)_(?=b\d|qa)|\.(tiff?|jp2)$|-jp2$|_\d+m$")
 _LEADING_ZERO = re.compile(r"^b0(?=\d)")
+_SYNONYMS = {"nearinfrared": "nir", "swir1": "swir16", "swir2": "swir22", "grey": "gray", "panchromatic": "pan"}
 
 # fmt: off
 SENTINEL_2 = Sensor({
@@ -36,12 +38,18 @@ LANDSAT_TM = Sensor({
     "nir": "nir08",
 }, nodata=0)
 # fmt: on
+HLS_L30 = Sensor(LANDSAT_OLI.common_names, nodata=-9999)
+HLS_S30 = Sensor(SENTINEL_2.common_names, nodata=-9999)
 OTHER_SENSOR = Sensor()
 
 VISIBLE_BANDS = frozenset({"coastal", "blue", "green", "red", "pan"})
 REFLECTIVE_BANDS = VISIBLE_BANDS | set(SENTINEL_2.common_names.values()) | {"yellow", "rededge"}
 
 _POLAR_PLATFORM = re.compile(r"(sentinel|landsat|s)[-_ ]?(\d+[a-z]?)")
+_HLS_NAME = re.compile(r"\bhls2?[._-]?([ls]30)(?![a-z\d])")
+_LANDSAT_NAME = re.compile(r"\bl[cote](\d\d)_l[12]")
+_SENTINEL_2_NAME = re.compile(r"\bs2([a-z])_")
+_SENTINEL_2_ONLY = re.compile(r"(?<![a-z\d])(b8a|t\d\d[a-z]{3}_\d{8}t\d{6})(?![a-z\d])")
 
 
 def canonical_platform(name: str) -> str:
@@ -51,12 +59,29 @@ def canonical_platform(name: str) -> str:
     return name
 
 
+def recognise_platform(declared: str | None, names: str) -> str | None:
+    """`names` is whatever names the product: its id, its collection and its files."""
+    names = names.lower()
+    # HLS items name the satellite, if anything, but their encoding is their own.
+    if match := _HLS_NAME.search(names):
+        return f"hls-{match[1]}"
+    if declared:
+        return canonical_platform(declared)
+    if match := _LANDSAT_NAME.search(names):
+        return f"landsat-{int(match[1])}"
+    if match := _SENTINEL_2_NAME.search(names):
+        return f"sentinel-2{match[1]}"
+    return "sentinel-2" if _SENTINEL_2_ONLY.search(names) else None
+
+
 def sensor_of(platform: str) -> Sensor:
+    if platform in ("hls-l30", "hls-s30"):
+        return HLS_L30 if platform == "hls-l30" else HLS_S30
     if platform.startswith("sentinel-2"):
         return SENTINEL_2
     if platform in ("landsat-4", "landsat-5", "landsat-7"):
         return LANDSAT_TM
-    if platform in ("landsat-8", "landsat-9"):
+    if (match := re.fullmatch(r"landsat-(\d+)", platform)) and int(match[1]) >= 8:
         return LANDSAT_OLI
     return OTHER_SENSOR
 
@@ -67,7 +92,8 @@ def pass_tolerance(platform: str) -> timedelta:
     Providers stamp either the tile or the start of the strip, and the next orbit is about 100 minutes later. Of an
     unknown platform we assume nothing: it may be geostationary.
     """
-    return timedelta(minutes=45) if _POLAR_PLATFORM.fullmatch(platform) else timedelta()
+    polar = _POLAR_PLATFORM.fullmatch(platform) or platform.startswith("hls-")
+    return timedelta(minutes=45) if polar else timedelta()
 
 
 def common_name(band: str) -> str:

@@ -65,14 +65,16 @@ StartTime = Annotated[datetime, BeforeValidator(parse_time)]
 EndTime = Annotated[datetime, BeforeValidator(_parse_end_time)]
 Duration = Annotated[timedelta, BeforeValidator(_parse_duration), Field(gt=timedelta())]
 CommaSeparated = BeforeValidator(_parse_list)
+LocalPath = Annotated[Path, AfterValidator(resolve_path)]
 AnyCase = BeforeValidator(lower_case)
 BandName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=64)]
+BandNames = Annotated[
+    tuple[BandName, ...], Field(min_length=1, max_length=256), CommaSeparated, AfterValidator(_distinct)
+]
 
 
 class ChipSettings(Settings):
-    bands: Annotated[
-        tuple[BandName, ...], Field(min_length=1, max_length=256), CommaSeparated, AfterValidator(_distinct)
-    ] = ("red", "green", "blue")
+    bands: BandNames = ("red", "green", "blue")
     size: int = Field(64, ge=8, le=1024)
     resolution: float | None = Field(None, ge=0.01, le=100_000)
     min_clear: float = Field(0.9, ge=0, le=1)

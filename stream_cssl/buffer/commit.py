@@ -2,9 +2,11 @@
 
 import json
 import zlib
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from rasterio.crs import CRS
 
 from stream_cssl.buffer.shards import Shard, ShardReader, write_shard
 from stream_cssl.buffer.store import add_shard
@@ -12,7 +14,8 @@ from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
 from stream_cssl_connectors.errors import UnusableSceneError
-from stream_cssl_connectors.grid import Cells, held_out
+from stream_cssl_connectors.faults import GDAL_ERRORS
+from stream_cssl_connectors.grid import Cells, Grid, held_out
 from stream_cssl_connectors.sensors import pass_tolerance
 
 
@@ -22,7 +25,8 @@ class StagedScene:
 
     platform: str
     acquired_at: float
-    crs: str
+    fingerprint: str | None
+    crs: str | None
     layout: ChipLayout
     scaling: dict[str, dict[str, object]]
     mask: str | None
@@ -38,9 +42,8 @@ class StagedScene:
         return sum(shard.bytes for shard, _ in self.shards)
 
 
-def check_units(ledger: Ledger, scene: StagedScene) -> None:
-    layout = ChipLayout.read(ledger) or scene.layout
-    for band, held, offered in zip(layout.bands, layout.units, scene.layout.units, strict=True):
+def refuse_other_units(buffer: ChipLayout | None, scene: ChipLayout) -> None:
+    for band, held, offered in zip(scene.bands, (buffer or scene).units, scene.units, strict=True):
         if held != offered:
             raise UnusableSceneError(
                 f"its {band} is in {offered} units, but the buffer holds {held}; convert it with the source's `scale` "
@@ -50,18 +53,20 @@ def check_units(ledger: Ledger, scene: StagedScene) -> None:
 
 def drop_duplicates(ledger: Ledger, scene: StagedScene) -> None:
     """Remove the cells that the same pass has already given, as a reprocessing or an overlapping tile would."""
-    earlier = ledger.rows(
-        "SELECT cells FROM scenes WHERE platform = ? AND pass_at = ? AND crs = ?",
-        scene.platform,
-        _pass_time(ledger, scene),
-        scene.crs,
-    )
+    if scene.fingerprint:
+        earlier = ledger.rows("SELECT crs, cells FROM scenes WHERE fingerprint = ? AND chips", scene.fingerprint)
+    else:
+        same_pass = "SELECT crs, cells FROM scenes WHERE platform = ? AND pass_at = ? AND fingerprint IS NULL AND chips"
+        earlier = ledger.rows(same_pass, scene.platform, _pass_time(ledger, scene))
     if not earlier:
         return
-    known = _keys(np.concatenate([np.frombuffer(zlib.decompress(row[0]), "<i8").reshape(-1, 2) for row in earlier]))
+    known: dict[str | None, list[Cells]] = defaultdict(list)
+    for crs, packed in earlier:
+        known[crs].append(_keys(np.frombuffer(zlib.decompress(packed), "<i8").reshape(-1, 2)))
     offered, remaining = scene.chips, []
     for shard, cells in scene.shards:
-        new = ~np.isin(_keys(cells), known)
+        given = [np.isin(_keys(_cells_in(crs, scene, cells)), np.concatenate(keys)) for crs, keys in known.items()]
+        new = ~np.any(given, axis=0)
         if new.all():
             remaining.append((shard, cells))
         elif new.any():
@@ -69,6 +74,19 @@ def drop_duplicates(ledger: Ledger, scene: StagedScene) -> None:
             remaining.append((write_shard(folder, reader.pixels()[new], reader.valid()[new], scene.layout), cells[new]))
     scene.shards = remaining
     scene.rejected["duplicate"] = scene.rejected.get("duplicate", 0) + offered - scene.chips
+
+
+def _cells_in(crs: str | None, scene: StagedScene, cells: Cells) -> Cells:
+    """The cells of another CRS that hold these cells' centres. Neighbouring tiles overlap across UTM zones too."""
+    resolution = scene.layout.resolution
+    if crs == scene.crs or not (crs and scene.crs and resolution):
+        return cells
+    grid = Grid(CRS.from_user_input(scene.crs), resolution, scene.layout.size)
+    try:
+        with np.errstate(invalid="ignore"):
+            return grid.cells_at(grid.centres_in(crs, cells))
+    except GDAL_ERRORS:  # too far away for that projection
+        return np.full_like(cells, -(2**30))
 
 
 def commit_scene(state: StateDirectory, ledger: Ledger, scene_id: int, scene: StagedScene) -> None:
@@ -83,13 +101,16 @@ def commit_scene(state: StateDirectory, ledger: Ledger, scene_id: int, scene: St
     ledger.count("feed_bytes", scene.bytes)
     for reason, chips in scene.rejected.items():
         ledger.count("chips_rejected", chips, reason)
-    if scene.shards and ChipLayout.read(ledger) is None:
+    layout = ChipLayout.read(ledger)
+    if scene.shards and (layout is None or layout.resolution is None):
         scene.layout.write(ledger)
     ledger.execute(
-        "UPDATE scenes SET state = 'stored', reason = NULL, payload = NULL, platform = ?, pass_at = ?, crs = ?, "
-        "scaling = ?, mask = ?, chips = ?, cells = ? WHERE id = ?",
+        "UPDATE scenes SET state = 'stored', reason = NULL, payload = NULL, platform = ?, acquired_at = ?, "
+        "pass_at = ?, fingerprint = ?, crs = ?, scaling = ?, mask = ?, chips = ?, cells = ? WHERE id = ?",
         scene.platform,
+        scene.acquired_at,
         _pass_time(ledger, scene),
+        scene.fingerprint,
         scene.crs,
         json.dumps(scene.scaling),
         scene.mask,
@@ -101,9 +122,11 @@ def commit_scene(state: StateDirectory, ledger: Ledger, scene_id: int, scene: St
 
 
 def _pass_time(ledger: Ledger, scene: StagedScene) -> float:
+    if scene.fingerprint:
+        return scene.acquired_at
     tolerance = pass_tolerance(scene.platform).total_seconds()
     known = ledger.value(
-        "SELECT min(pass_at) FROM scenes WHERE platform = ? AND pass_at BETWEEN ? AND ?",
+        "SELECT min(pass_at) FROM scenes WHERE platform = ? AND pass_at BETWEEN ? AND ? AND fingerprint IS NULL",
         scene.platform,
         scene.acquired_at - tolerance,
         scene.acquired_at + tolerance,

@@ -29,7 +29,7 @@ class ChipRecord:
     platform: str
     acquired: datetime
     pass_time: datetime
-    crs: str
+    crs: str | None  # None for a plain picture, whose bounds are in pixels
     cell: tuple[int, int]
     bounds: tuple[float, float, float, float]
     held_out: bool
@@ -72,7 +72,7 @@ class Buffer:
             raise DamagedDataError("a running daemon has evicted this chip; open the buffer again")
         row = found[0]
         cell = row["cell_column"], row["cell_row"]
-        bounds = Grid(None, self.resolution, self.size).bounds(np.array([cell]))[0].tolist()
+        bounds = Grid(None, (row["crs"] and self.resolution) or 1, self.size).bounds(np.array([cell]))[0].tolist()
         acquired, pass_time = (datetime.fromtimestamp(row[name], UTC) for name in ("acquired_at", "pass_at"))
         return ChipRecord(
             item=row["item"],

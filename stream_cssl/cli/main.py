@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stream_cssl.errors import plain_message
+from stream_cssl.error_messages import plain_message
 
 app = typer.Typer(
     help="Keep an image encoder current on a satellite feed, without labels.",
@@ -57,7 +57,20 @@ def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path
     from stream_cssl.config.template import write_template
 
     written = write_template(path)
-    typer.echo(f"Wrote {written}. Set its source and area, then: stream-cssl run {written}")
+    typer.echo(f"Wrote {written}. Set its source and area, then: stream-cssl check {written}")
+
+
+@app.command()
+def check(
+    config: ConfigFile,
+    scenes: Annotated[int, typer.Option(min=1, max=50, help="How many scenes of each source to try.")] = 3,
+    out: Annotated[Path, typer.Option(help="The picture of chips to write.")] = Path("check.png"),
+    as_json: AsJson = False,
+) -> None:
+    """Show how the sources would be read, and store nothing."""
+    from stream_cssl.cli.feeds import check_config
+
+    check_config(config, scenes, out, as_json)
 
 
 @app.command()
@@ -90,6 +103,18 @@ def status(config: ConfigFile, as_json: AsJson = False) -> None:
     print_status(config, as_json)
 
 
+@app.command()
+def publish(
+    config: ConfigFile,
+    items: Annotated[list[str], typer.Argument(help="STAC items, ItemCollections or catalogues, by path or URL.")],
+    source: Annotated[str | None, typer.Option(help="Which Kafka source, if the config has several.")] = None,
+) -> None:
+    """Put STAC items on the config's Kafka topic."""
+    from stream_cssl.cli.feeds import publish_items
+
+    publish_items(config, items, source)
+
+
 @quarantine.command("list")
 def list_quarantine(config: ConfigFile, as_json: AsJson = False) -> None:
     """List the quarantined scenes, each with its reason."""
@@ -99,11 +124,13 @@ def list_quarantine(config: ConfigFile, as_json: AsJson = False) -> None:
 
 
 @quarantine.command("retry")
-def retry_quarantine(config: ConfigFile) -> None:
+def retry_quarantine(
+    config: ConfigFile, item: Annotated[str | None, typer.Argument(help="One scene's name. The default is all.")] = None
+) -> None:
     """Queue the quarantined scenes to be read again."""
     from stream_cssl.cli.reports import retry_quarantined
 
-    retry_quarantined(config)
+    retry_quarantined(config, item)
 
 
 app.add_typer(quarantine, name="quarantine")

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from stream_cssl.config.loading import load_config
+from stream_cssl.errors import UserError
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.ledger import Ledger
 from stream_cssl.state.scenes import quarantined, release_quarantined
@@ -47,6 +48,9 @@ def print_quarantine(config_file: Path, as_json: bool) -> None:
         print("\n".join(f"{s['item']} ({s['source']})\n  {s['reason']}" for s in scenes) or "The quarantine is empty.")
 
 
-def retry_quarantined(config_file: Path) -> None:
+def retry_quarantined(config_file: Path, item: str | None) -> None:
     with _ledger_of(config_file) as ledger:
-        print(f"Queued {release_quarantined(ledger)} scene(s). A running daemon, or the next run, reads them again.")
+        count = release_quarantined(ledger, item)
+    if item and not count:
+        raise UserError(f"{item} is not in the quarantine; `quarantine list` shows the names")
+    print(f"Queued {count} scene(s). A running daemon, or the next run, reads them again.")

@@ -1,32 +1,35 @@
 """Validation errors in a user's words: the key, what is wrong with it, and the likely fix."""
 
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
+from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from stream_cssl.config.schema import AnySource, Config
+from stream_cssl.config.schema import Config
 from stream_cssl_connectors.errors import printable
+from stream_cssl_connectors.kinds import settings_class
+from stream_cssl_connectors.stac.settings import StacSettings
 
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _EXAMPLES = {
     "state_dir": "state_dir: state",
     "sources": "sources: [{type: stac, url: catalog.json}]",
-    "type": "type: stac",
+    "path": "path: incoming",
+    "topic": "topic: scenes",
+    "bootstrap_servers": "bootstrap_servers: localhost:9092",
     "url": "url: catalog.json",
 }
 
 
-def explain(error: ValidationError) -> list[str]:
-    problems = error.errors()
-    # Of a source whose type we do not know, nothing else can be judged. Nor is a list of bad entries "too short".
-    unknown_sources = {p["loc"][:2] for p in problems if p["loc"][2:] == ("type",) and p["type"] == "literal_error"}
+def explain(error: ValidationError, settings: dict[str, Any]) -> list[str]:
     return [
-        printable(f"{_key(problem)}: {_advice(problem)}")
-        for problem in problems
-        if (problem["loc"][:2] not in unknown_sources or problem["loc"][2:] == ("type",))
-        and not (problem["type"] == "too_short" and problem["input"])
+        printable(f"{_key(problem)}: {_advice(problem, settings)}")
+        for problem in error.errors()
+        # A list of bad entries is not "too short".
+        if not (problem["type"] == "too_short" and problem["input"])
     ]
 
 
@@ -34,10 +37,10 @@ def _key(problem: ErrorDetails) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
 
 
-def _advice(problem: ErrorDetails) -> str:
-    *parents, key = problem["loc"]
+def _advice(problem: ErrorDetails, settings: dict[str, Any]) -> str:
+    place, key = problem["loc"][:-1], problem["loc"][-1]
     if problem["type"] in _UNKNOWN_KEY:
-        return f"unknown key; {_suggest(str(key), str(parents[0]) if parents else '')}"
+        return f"unknown key; {_suggest(str(key), _keys_at(place, settings), 'sources' in place)}"
     if problem["type"] == "missing":
         if isinstance(key, int):
             return "is missing; give [west, south, east, north]"
@@ -45,7 +48,9 @@ def _advice(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return problem["msg"].removeprefix("Value error, ")
     if problem["type"] in ("model_type", "dataclass_type"):
-        return f"should hold `key: value` settings, such as {', '.join(_keys()[str(problem['loc'][0])][:3])}"
+        return f"should hold `key: value` settings, such as {', '.join(_keys_at(problem['loc'], settings)[:3])}"
+    if problem["type"] == "dict_type":  # what was given in its place may be a token
+        return "should hold `key: value` pairs"
     if problem["type"] == "tuple_type":
         return "should be a list; start each entry with `- `, or write [a, b]"
     if problem["type"].startswith("byte_size"):
@@ -54,20 +59,28 @@ def _advice(problem: ErrorDetails) -> str:
     return problem["msg"].removeprefix("Input ").replace("Tuple", "the list") + given
 
 
-def _suggest(key: str, section: str) -> str:
-    keys = _keys()
-    close = get_close_matches(key.replace("-", "_"), keys[section], n=1, cutoff=0.7)
-    homes = [f"`{home}.{key}`" if home else f"`{key}` at the top level" for home in keys if key in keys[home]]
+def _suggest(key: str, neighbours: list[str], in_a_source: bool) -> str:
+    close = get_close_matches(key.replace("-", "_"), neighbours, n=1, cutoff=0.7)
+    sections = {name: _names(field.annotation) for name, field in Config.model_fields.items()}
+    sections["sources"] = [] if in_a_source else list(StacSettings.model_fields)
+    homes = [f"`{home}.{key}`" for home in sections if key in sections[home]]
+    homes += [f"`{key}` at the top level"] * (key in sections)
     if homes or close:
         return f"did you mean {' or '.join([f'`{name}`' for name in close] + homes)}?"
-    return f"remove it, or use one of: {', '.join(keys[section])}"
+    return f"remove it, or use one of: {', '.join(neighbours)}"
 
 
-def _keys() -> dict[str, list[str]]:
-    keys = {"": list(Config.model_fields), "sources": ["type", "url", *AnySource.model_fields]}
-    for name, field in Config.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            keys[name] = list(type(field.default).model_fields)
-        elif is_dataclass(field.default):
-            keys[name] = [setting.name for setting in fields(field.default)]
-    return {section: list(dict.fromkeys(names)) for section, names in keys.items()}
+def _keys_at(place: Sequence[int | str], settings: dict[str, Any]) -> list[str]:
+    """The keys that belong there."""
+    kind: Any = Config
+    if place[:1] == ("sources",) and len(place) > 1:
+        kind, place = settings_class(settings["sources"][place[1]].get("type")), place[2:]
+    for step in place:
+        if step in getattr(kind, "model_fields", ()):  # any other step is the key of a mapping
+            kind = kind.model_fields[step].annotation
+            kind = next((part for part in (kind, *get_args(kind)) if _names(part)), None)
+    return _names(kind)
+
+
+def _names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)] if is_dataclass(kind) else list(getattr(kind, "model_fields", ()))

@@ -36,7 +36,7 @@ def load_config(path: Path) -> Config:
     try:
         return Config.model_validate(settings, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        raise UserError("\n  ".join([f"{path} is not valid:", *explain(error)])) from None
+        raise UserError("\n  ".join([f"{path} is not valid:", *explain(error, settings)])) from None
 
 
 def _parse(path: Path) -> object:

@@ -4,17 +4,24 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, ValidationInfo, field_validator, model_validator
+from pydantic import ByteSize, Field, PlainValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from stream_cssl.learning.recipe import Recipe
+from stream_cssl_connectors.kinds import settings_class
 from stream_cssl_connectors.settings import AnyCase, ChipSettings, Duration, Settings, lower_case, resolve_path
-from stream_cssl_connectors.stac.settings import StacSettings
-
-# A new kind of source joins this union.
-AnySource = StacSettings
+from stream_cssl_connectors.source import SourceSettings
 
 _WEIGHTS_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 _MIN_CHIPS, _MAX_CHIPS = 2000, 20_000
+
+
+def _by_type(given: object, info: ValidationInfo) -> SourceSettings:
+    if not isinstance(given, dict):
+        raise ValueError("should hold `key: value` settings, such as `type: stac` and `url`")
+    return settings_class(given.get("type")).model_validate(given, context=info.context)
+
+
+AnySource = Annotated[SerializeAsAny[SourceSettings], PlainValidator(_by_type)]
 
 
 class BufferSettings(Settings):

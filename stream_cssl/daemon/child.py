@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from stream_cssl.config.schema import Config
 from stream_cssl.daemon.role import RoleContext, started
 from stream_cssl.daemon.stopping import Stopped, StopSignal, die_with_parent
-from stream_cssl.errors import plain_message
+from stream_cssl.error_messages import plain_message
 
 logger = logging.getLogger(__name__)
 

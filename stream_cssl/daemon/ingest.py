@@ -1,20 +1,19 @@
 """The ingest role: readers cut scenes in parallel, and this one process commits them in order."""
 
 import logging
-import multiprocessing
 import time
 from collections import deque
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from typing import Any
 
-from pebble import ProcessExpired, ProcessPool
-
-from stream_cssl.buffer.commit import StagedScene, check_units, commit_scene, drop_duplicates
+from stream_cssl.buffer.commit import StagedScene, commit_scene, drop_duplicates, refuse_other_units
 from stream_cssl.buffer.retention import Quota, make_room
 from stream_cssl.buffer.store import sweep
 from stream_cssl.config.schema import Config
 from stream_cssl.daemon.polling import Poller
-from stream_cssl.daemon.reading import ReadJob, read_scene, start_reader
+from stream_cssl.daemon.readers import ReaderDiedError, reader_pool, result_of
+from stream_cssl.daemon.reading import ReadJob, read_scene
 from stream_cssl.daemon.role import IDLE_SECONDS, Role, RoleContext
 from stream_cssl.errors import UserError
 from stream_cssl.scheduling.thinning import chips_allowed
@@ -23,11 +22,12 @@ from stream_cssl.state.durable import remove
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
 from stream_cssl.state.summary import untrained_chips
-from stream_cssl_connectors.errors import UnreachableSceneError, UnusableSceneError, printable
+from stream_cssl_connectors.credentials import secrets_in
+from stream_cssl_connectors.errors import ConnectorError, UnreachableSceneError, UnusableSceneError, UnwantedSceneError
 
 logger = logging.getLogger(__name__)
 
-_SCENES_PER_READER_LIFE = 100
+_SECONDS_BETWEEN_LOOKS = 0.1
 _ATTEMPTS_WHEN_UNREACHABLE = 180  # about a week
 _ATTEMPTS_WHEN_THE_READER_DIES = 3
 
@@ -46,34 +46,39 @@ class Ingest(Role):
         Quota.of(config, ChipLayout.read(ledger))
         self.state.clear_staging("ingest")
         sweep(self.state, ledger, "chips")
-        self._poller = Poller(config, ledger)
+        for secret in (secret for settings in config.sources for secret in secrets_in(settings)):
+            secret.reveal()
+        self._poller = Poller(config, ledger, context.until_idle)
         self._sources = {settings.label: settings for settings in config.sources}
         self._reads: deque[_Read] = deque()
         self._deferred_now: set[int] = set()
         self._was_full = False
-        # Starts its processes with the first job.
-        self._pool = ProcessPool(
-            config.ingest.readers, _SCENES_PER_READER_LIFE, start_reader, context=multiprocessing.get_context("spawn")
-        )
+        self._paused_until: dict[str, float] = {}  # by source, after a Retry-After
+        self._pool = reader_pool(config.ingest.readers)
 
     def run(self) -> None:
         try:
-            self._poller.poll_due_sources()
-            while self._start_reads() or not self.context.until_idle:
+            while True:
                 self.context.stop.check()
-                if not self._reads:
-                    time.sleep(IDLE_SECONDS)
-                elif wait([self._reads[0].future], IDLE_SECONDS).done and self._settle(self._reads[0]):
+                self._poller.tend()
+                if not self._start_reads() and self.context.until_idle and self._poller.is_exhausted:
+                    break
+                first = self._reads[0] if self._reads else None
+                events: list[Future[Any]] = [*self._poller.running, *([first.future] if first else [])]
+                if events:
+                    wait(events, IDLE_SECONDS, FIRST_COMPLETED)
+                else:
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
+                if first and first.future.done() and self._settle(first):
                     remove(self._reads.popleft().job.folder)
-                if not self.context.until_idle:
-                    self._poller.poll_due_sources()
         finally:
+            self._poller.close()
             self._pool.stop()
             self._pool.join()
             self.state.clear_staging("ingest")
         problems = [f"source {name} could not be listed: {error}" for name, error in self._poller.errors.items()]
-        if self._deferred_now:
-            problems.append(f"{len(self._deferred_now)} scene(s) could not be read for now, and wait for the next run")
+        if waiting := self.ledger.value("SELECT count(*) FROM scenes WHERE state = 'pending'"):
+            problems.append(f"{waiting} scene(s) could not be read for now, and wait for the next run")
         if problems:
             raise UserError("; ".join(problems))
 
@@ -81,16 +86,25 @@ class Ingest(Role):
         """Keep the readers busy. False when there is nothing to read."""
         config, ledger = self.config, self.ledger
         layout = ChipLayout.read(ledger)
-        resolution = layout.resolution if layout else config.chips.resolution
-        # Until one scene has fixed the resolution, the next cannot be cut.
-        capacity = 2 * config.ingest.readers if resolution else 1
+        resolution = (layout and layout.resolution) or config.chips.resolution
+        # Until one scene has fixed the resolution, the next would be cut in vain.
+        capacity = 2 * config.ingest.readers if resolution or layout else 1
         per_scene = Quota.of(config, layout).chips_per_scene
         # A run that will exit gives every waiting scene one try, whenever its retry was due.
         now = float("inf") if self.context.until_idle else time.time()
+        paused = [name for name, until in self._paused_until.items() if until > time.time()]
         while len(self._reads) < capacity:
             busy = self._deferred_now | {read.scene.id for read in self._reads}
-            scene = scenes.next_due(ledger, now, busy)
+            scene = scenes.next_due(ledger, now, busy, paused)
             if scene is None:
+                break
+            source = self._sources.get(scene.source)
+            if source is None:
+                remedy = f"add a source of its type with `name: {scene.source}`"
+                scenes.quarantine(ledger, scene, f"its source has left the config; to read it, {remedy}")
+                continue
+            reading = sum(read.job.source is source and not read.future.done() for read in self._reads)
+            if source.max_readers and reading >= source.max_readers:
                 break
             limit = chips_allowed(
                 scene.id, scene.allowance, untrained_chips(ledger), config.schedule.backlog_chips, per_scene
@@ -100,7 +114,7 @@ class Ingest(Role):
                 scenes.skip_as_thinned(ledger, scene)
                 continue
             folder = self.state.staging("ingest") / str(scene.id)
-            job = ReadJob(self._sources[scene.source], scene.payload, config.chips, resolution, limit, folder)
+            job = ReadJob(source, scene.payload, config.chips, resolution, limit, folder)
             future = self._pool.schedule(read_scene, [job], timeout=config.ingest.scene_timeout.total_seconds())
             self._reads.append(_Read(scene, job, limit < per_scene, future))
         return bool(self._reads)
@@ -108,33 +122,35 @@ class Ingest(Role):
     def _settle(self, read: _Read) -> bool:
         """Store the scene, put it off or set it aside. False while it waits for room."""
         try:
-            staged = read.future.result()
-            check_units(self.ledger, staged)
+            staged = result_of(read.future, self._pool)
+            layout = ChipLayout.read(self.ledger)
+            refuse_other_units(layout, staged.layout)
+        except UnwantedSceneError as error:
+            scenes.forget(self.ledger, read.scene)
+            logger.info("%s: left out: %s", read.scene.item, error)
         except UnusableSceneError as error:
-            self._give_up_after(1, read, str(error))
-        except TimeoutError:
-            self._give_up_after(_ATTEMPTS_WHEN_THE_READER_DIES, read, "reading outlasted `ingest.scene_timeout`")
-        except ProcessExpired as error:
-            self._give_up_after(_ATTEMPTS_WHEN_THE_READER_DIES, read, f"its reader died with code {error.exitcode}")
-        except (UnreachableSceneError, OSError) as error:
-            self._give_up_after(_ATTEMPTS_WHEN_UNREACHABLE, read, str(error))
-        except Exception as error:
-            if not self._pool.active:
-                raise  # the pool broke, which is no fault of the scene
-            self._give_up_after(1, read, f"it could not be read ({type(error).__name__}: {error})")
+            self._give_up_after(1, read, error)
+        except ReaderDiedError as error:
+            self._give_up_after(_ATTEMPTS_WHEN_THE_READER_DIES, read, error)
+        except UnreachableSceneError as error:
+            self._give_up_after(_ATTEMPTS_WHEN_UNREACHABLE, read, error)
         else:
+            if layout and len({layout.resolution, staged.layout.resolution} - {None}) > 1:
+                return True  # another scene fixed the resolution meanwhile, so this one is cut again
             return self._store(read, staged)
         return True
 
-    def _give_up_after(self, attempts: int, read: _Read, reason: str) -> None:
+    def _give_up_after(self, attempts: int, read: _Read, error: ConnectorError) -> None:
         if read.scene.attempts + 1 >= attempts:
-            scenes.quarantine(self.ledger, read.scene, reason)
-            logger.warning("%s: quarantined: %s", read.scene.item, printable(reason))
-        else:
-            scenes.defer(self.ledger, read.scene, reason)
-            logger.warning("%s: will be tried again: %s", read.scene.item, printable(reason))
-            if self.context.until_idle:
-                self._deferred_now.add(read.scene.id)
+            scenes.quarantine(self.ledger, read.scene, str(error))
+            logger.warning("%s: quarantined: %s", read.scene.item, error)
+            return
+        scenes.defer(self.ledger, read.scene, str(error), error.retry_after)
+        logger.warning("%s: will be tried again: %s", read.scene.item, error)
+        if error.retry_after:
+            self._paused_until[read.scene.source] = time.time() + error.retry_after
+        if self.context.until_idle:
+            self._deferred_now.add(read.scene.id)
 
     def _store(self, read: _Read, staged: StagedScene) -> bool:
         ledger = self.ledger
@@ -142,7 +158,8 @@ class Ingest(Role):
         drop_duplicates(ledger, staged)
         quota = Quota.of(self.config, staged.layout)
         if staged.bytes > quota.feed_bytes:
-            self._give_up_after(1, read, "its chips alone exceed `buffer.max_size`; lower `chips.max_per_scene`")
+            problem = "its chips alone exceed `buffer.max_size`; lower `chips.max_per_scene`"
+            self._give_up_after(1, read, UnusableSceneError(problem))
             return True
         if not make_room(self.state, ledger, quota, staged.bytes):
             self._wait_for_training()

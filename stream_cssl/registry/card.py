@@ -25,7 +25,7 @@ class Lineage(BaseModel):
     units: tuple[str, ...]
     normalisation: Normalisation
     chip_size: int
-    resolution: float | None  # metres; None only for starting weights published before any scene had arrived
+    resolution: float | None  # metres; None until a georeferenced scene has arrived
 
 
 class Training(BaseModel):

@@ -69,6 +69,14 @@ class _LedgerCollector(Collector):
         up = {source["name"]: source["error"] is None and source["name"] in listed for source in now.sources}
         yield _gauge("source_up", "1 if the source's last poll succeeded", up, "source")
         yield _gauge("source_listed_timestamp_seconds", "The source's last successful poll", listed, "source")
+        lag = {source["name"]: source["lag"] for source in now.sources if source["lag"] is not None}
+        yield _gauge("source_lag", "Messages not yet fetched, or scenes still being copied", lag, "source")
+        retrying = {source["name"]: source["retrying"] for source in now.sources}
+        yield _gauge("source_retrying_scenes", "Scenes put off after a passing fault", retrying, "source")
+        gaps = CounterMetricFamily(f"{PREFIX}_source_gaps", "Jumps in a stream's offsets", labels=["source"])
+        for source in now.sources:
+            gaps.add_metric([source["name"]], source["gaps"])
+        yield gaps
         yield _gauge("buffer_chips", "Chips in the buffer", now.chips)
         yield _gauge("buffer_bytes", "Size of the buffer, replay memory included", now.buffer_bytes)
         yield _gauge("buffer_quota_bytes", "buffer.max_size", self._quota_bytes)

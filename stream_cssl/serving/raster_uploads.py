@@ -6,7 +6,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from fastapi import HTTPException
-from rasterio.io import DatasetReader, MemoryFile
+from rasterio.io import DatasetReader
 
 from stream_cssl.registry.card import Card
 from stream_cssl.serving.parameters import (
@@ -22,7 +22,7 @@ from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.faults import GDAL_ERRORS, root_cause
 from stream_cssl_connectors.grid import Grid, bounds_in
 from stream_cssl_connectors.radiometry import UnknownScalingError, complete_from_file
-from stream_cssl_connectors.rasters import SCENE_DRIVERS, RasterFiles, gdal_environment
+from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.scene import Band, Scaling
 
 MAX_PIXELS = 2**27  # a whole Sentinel-2 tile
@@ -30,29 +30,30 @@ MAX_PIXELS = 2**27  # a whole Sentinel-2 tile
 
 @contextmanager
 def cutter_for_raster(body: bytes, card: Card, parameters: EmbedParameters, min_clear: float) -> Iterator[ChipCutter]:
-    with gdal_environment(), MemoryFile(body) as upload, RasterFiles((*SCENE_DRIVERS, "PNG", "JPEG")) as files:
+    with RasterFiles() as files:
+        href = files.hold(body, "upload")
         try:
-            file = files.open(upload.name)
+            file = files.open(href)
             if file.width * file.height > MAX_PIXELS:
                 raise HTTPException(
                     HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the raster has more than {MAX_PIXELS:,} pixels; split it"
                 )
-            bands = _bands(file, upload.name, card, parameters)
+            bands = _bands(file, href, card, parameters)
             yield ChipCutter(files, bands, None, _grid(file, card, parameters), min_clear)
         except GDAL_ERRORS as error:
             raise HTTPException(
                 HTTPStatus.BAD_REQUEST,
                 "the body is corrupt, or is not the raw bytes of a GeoTIFF, JPEG 2000, PNG, JPEG or .npy file: "
-                + _without_name(root_cause(error), upload.name),
+                + _without_name(root_cause(error), href),
             ) from None
         except UnknownScalingError as error:
             raise unprocessable(f"{str(error).partition(';')[0]}; {scale_advice(card)}") from None
         except UnusableSceneError as error:
-            raise unprocessable(_without_name(str(error), upload.name)) from None
+            raise unprocessable(_without_name(str(error), href)) from None
 
 
 def _without_name(message: str, name: str) -> str:
-    return message.replace(name, "the upload").replace(name.rpartition("/")[2], "the upload")
+    return message.replace(name, "the upload")
 
 
 def _bands(file: DatasetReader, href: str, card: Card, parameters: EmbedParameters) -> list[Band]:

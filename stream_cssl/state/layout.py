@@ -12,7 +12,7 @@ class ChipLayout:
     bands: tuple[str, ...]
     units: tuple[str, ...]
     size: int
-    resolution: float
+    resolution: float | None  # None while only plain pictures have been stored
 
     @classmethod
     def read(cls, ledger: Ledger) -> "ChipLayout | None":
@@ -24,12 +24,14 @@ class ChipLayout:
 
     def check(self, settings: ChipSettings) -> None:
         for name in ("bands", "size", "resolution"):
-            refuse_change(f"chips.{name}", getattr(self, name), getattr(settings, name) or getattr(self, name))
+            stored, configured = getattr(self, name), getattr(settings, name)
+            refuse_change(f"chips.{name}", stored or configured, configured or stored)
 
 
 def refuse_change(key: str, stored: object, configured: object) -> None:
     if configured != stored:
         was, now = (f"[{', '.join(value)}]" if isinstance(value, tuple) else value for value in (stored, configured))
         raise UserError(
-            f"`{key}` is {now}, but this state directory was built with {was}; set it back, or use a new `state_dir`"
+            f"`{key}` is {now}, but this state directory was built with {was}; set it back, or "
+            "use a new `state_dir`, which reads the feeds again"
         )

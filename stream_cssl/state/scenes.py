@@ -1,18 +1,15 @@
-"""A scene's way through the ledger, from its announcement until it is stored or set aside."""
+"""An announced scene's way through the ledger, until it is stored or set aside."""
 
 import json
-import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stream_cssl.state.ledger import Ledger
 from stream_cssl_connectors.errors import printable
-from stream_cssl_connectors.source import Announcement
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5, 3600
-_RELEASE = "UPDATE scenes SET state = 'pending', attempts = 0, retry_at = 0, reason = NULL WHERE state = 'quarantined'"
+RELEASE = "UPDATE scenes SET state = 'pending', attempts = 0, retry_at = 0, reason = NULL WHERE state = 'quarantined'"
 
 
 @dataclass(frozen=True)
@@ -25,91 +22,36 @@ class PendingScene:
     payload: bytes
 
 
-def register_sources(ledger: Ledger, digests: Mapping[str, tuple[str, str]]) -> None:
-    """`digests` has each source's settings for selecting scenes, and for reading them."""
-    with ledger.transaction():
-        for name, selection, reading in ledger.rows("SELECT name, selection, reading FROM sources"):
-            if name not in digests or digests[name][0] != selection:
-                # The first poll announces again those that are still wanted.
-                ledger.execute("DELETE FROM scenes WHERE source = ? AND state IN ('pending', 'quarantined')", name)
-                ledger.execute("DELETE FROM sources WHERE name = ?", name)
-            elif digests[name][1] != reading:
-                # The change may be the remedy for a quarantined or thinned scene.
-                ledger.execute(f"{_RELEASE} AND source = ?", name)
-                ledger.execute("UPDATE scenes SET allowance = NULL WHERE state = 'pending' AND source = ?", name)
-                ledger.execute("UPDATE sources SET reading = ? WHERE name = ?", digests[name][1], name)
-        ledger.execute_many(
-            "INSERT OR IGNORE INTO sources (name, selection, reading) VALUES (?, ?, ?)",
-            [(name, *pair) for name, pair in digests.items()],
-        )
-
-
-def forget_mended(ledger: Ledger, source: str, still_malformed: list[str]) -> None:
-    """A malformed item stands in the quarantine under a key of its own, which mending it does not release."""
-    ledger.execute(
-        "DELETE FROM scenes WHERE state = 'quarantined' AND source = ? AND acquired_at IS NULL "
-        "AND key NOT IN (SELECT value FROM json_each(?))",
-        source,
-        json.dumps(still_malformed),
-    )
-
-
-def record_announcements(ledger: Ledger, source: str, announcements: Iterable[Announcement]) -> int:
-    """Returns how many scenes are new, or were set aside and have changed since."""
-    new = 0
-    with ledger.transaction():
-        polling_round = ledger.total("polling_rounds")
-        for announced in announcements:
-            known = ledger.rows("SELECT id, source, payload FROM scenes WHERE key = ?", announced.key)
-            if not known:
-                new += ledger.execute(
-                    "INSERT INTO scenes (key, source, item, acquired_at, discovered_at, round, state, payload) "
-                    "VALUES (?, ?, ?, ?, ?, ?, 'pending', ?)",
-                    announced.key,
-                    source,
-                    announced.item,
-                    announced.acquired and announced.acquired.timestamp(),
-                    time.time(),
-                    polling_round,
-                    zlib.compress(announced.payload),
-                )
-            elif _has_changed(known[0], source, announced):
-                scene = known[0]["id"]
-                ledger.execute("UPDATE scenes SET payload = ? WHERE id = ?", zlib.compress(announced.payload), scene)
-                new += ledger.execute(f"{_RELEASE} AND id = ?", scene)
-    return new
-
-
-def _has_changed(scene: sqlite3.Row, source: str, announced: Announcement) -> bool:
-    unread = scene["payload"] is not None
-    return bool(unread and scene["source"] == source and zlib.decompress(scene["payload"]) != announced.payload)
-
-
-def next_due(ledger: Ledger, now: float, passed_over: set[int]) -> PendingScene | None:
+def next_due(ledger: Ledger, now: float, passed_over: set[int], paused_sources: list[str]) -> PendingScene | None:
     rows = ledger.rows(
         "SELECT id, source, item, allowance, attempts, payload FROM scenes "
-        "WHERE state = 'pending' AND retry_at <= ? "
-        "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY round, acquired_at, item, key LIMIT 1",
-        now,
-        json.dumps(list(passed_over)),
+        "WHERE state = 'pending' AND round IS NOT NULL AND retry_at <= ? "
+        "AND id NOT IN (SELECT value FROM json_each(?)) AND source NOT IN (SELECT value FROM json_each(?)) "
+        "ORDER BY round, acquired_at, item, key LIMIT 1",
+        *(now, json.dumps(list(passed_over)), json.dumps(paused_sources)),
     )
     return PendingScene(**{**rows[0], "payload": zlib.decompress(rows[0]["payload"])}) if rows else None
 
 
-def defer(ledger: Ledger, scene: PendingScene, reason: str) -> None:
-    wait = min(_FIRST_RETRY_SECONDS * 2**scene.attempts, _LONGEST_RETRY_SECONDS)
+def _settle_unless_changed(ledger: Ledger, sql: str, scene: PendingScene, *parameters: object) -> None:
+    """A poll may have brought a mended announcement while the old one was being read."""
+    ledger.execute(f"{sql} WHERE id = ? AND payload = ?", *parameters, scene.id, zlib.compress(scene.payload))
+
+
+def defer(ledger: Ledger, scene: PendingScene, reason: str, at_least: float = 0) -> None:
+    retry_at = time.time() + max(min(_FIRST_RETRY_SECONDS * 2**scene.attempts, _LONGEST_RETRY_SECONDS), at_least)
     with ledger.transaction():
-        ledger.execute(
-            "UPDATE scenes SET attempts = attempts + 1, retry_at = ?, reason = ? WHERE id = ?",
-            time.time() + wait,
-            printable(reason),
-            scene.id,
-        )
+        change = "UPDATE scenes SET attempts = attempts + 1, retry_at = ?, reason = ?"
+        _settle_unless_changed(ledger, change, scene, retry_at, printable(reason))
         ledger.count("scene_retries")
 
 
 def quarantine(ledger: Ledger, scene: PendingScene, reason: str) -> None:
-    ledger.execute("UPDATE scenes SET state = 'quarantined', reason = ? WHERE id = ?", printable(reason), scene.id)
+    _settle_unless_changed(ledger, "UPDATE scenes SET state = 'quarantined', reason = ?", scene, printable(reason))
+
+
+def forget(ledger: Ledger, scene: PendingScene) -> None:
+    _settle_unless_changed(ledger, "DELETE FROM scenes", scene)
 
 
 def skip_as_thinned(ledger: Ledger, scene: PendingScene) -> None:
@@ -123,5 +65,5 @@ def quarantined(ledger: Ledger) -> list[dict[str, str]]:
     return [dict(row) for row in rows]
 
 
-def release_quarantined(ledger: Ledger) -> int:
-    return ledger.execute(_RELEASE)
+def release_quarantined(ledger: Ledger, item: str | None = None) -> int:
+    return ledger.execute(f"{RELEASE} AND (?1 IS NULL OR item = ?1)", item)

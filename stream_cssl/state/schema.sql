@@ -13,7 +13,9 @@ CREATE TABLE sources (
     name TEXT PRIMARY KEY,
     selection TEXT NOT NULL,  -- digests of the settings that decide which scenes are wanted,
     reading TEXT NOT NULL,    -- and how they are read
+    is_stream INTEGER NOT NULL,  -- it announces a scene only once
     listed_at REAL,
+    lag INTEGER,
     error TEXT
 ) WITHOUT ROWID;
 
@@ -24,7 +26,7 @@ CREATE TABLE scenes (
     item TEXT NOT NULL,
     acquired_at REAL,
     discovered_at REAL NOT NULL,
-    round INTEGER NOT NULL,  -- of polling; scenes commit by round, then acquired_at, item and key
+    round INTEGER,           -- scenes commit by round, then acquired_at, item and key; null while still being listed
     state TEXT NOT NULL,     -- pending, stored, thinned, quarantined
     allowance REAL,          -- the most chips that it may give; null until the feed outruns training
     attempts INTEGER NOT NULL DEFAULT 0,
@@ -32,7 +34,8 @@ CREATE TABLE scenes (
     reason TEXT,
     platform TEXT,
     pass_at REAL,            -- acquired_at of the first scene of its pass
-    crs TEXT,
+    fingerprint TEXT,        -- stands in for the pass where acquired_at is only the time of arrival
+    crs TEXT,                -- null for a plain picture
     scaling TEXT,            -- JSON: each band's scale, offset and the rule that gave them
     mask TEXT,
     chips INTEGER NOT NULL DEFAULT 0,
@@ -41,6 +44,8 @@ CREATE TABLE scenes (
 );
 CREATE INDEX scenes_in_order ON scenes (state, round, acquired_at, item, key);
 CREATE INDEX scenes_by_pass ON scenes (platform, pass_at);
+CREATE INDEX scenes_by_fingerprint ON scenes (fingerprint) WHERE fingerprint IS NOT NULL;
+CREATE INDEX scenes_in_quarantine ON scenes (source, item) WHERE state = 'quarantined';
 
 CREATE TABLE shards (
     path TEXT PRIMARY KEY,     -- below buffer.zarr

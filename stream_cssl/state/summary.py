@@ -61,8 +61,25 @@ def summarise(ledger: Ledger) -> Summary:
             buffer_full=ledger.fact("buffer_full_after") is not None,
             tasks_by_state={state: tasks.get(state, 0) for state in ("waiting", "trained", "failed")},
             recent_tasks=_recent_tasks(ledger),
-            sources=[dict(row) for row in ledger.rows("SELECT name, listed_at, error FROM sources")],
+            sources=_sources(ledger),
         )
+
+
+def _sources(ledger: Ledger) -> list[dict[str, Any]]:
+    gaps = ledger.counts("source_gaps")
+    # With max(), SQLite takes the bare column from the row that has the maximum.
+    delayed = {
+        source: {"retrying": count, "retry_reason": reason}
+        for source, count, reason, _ in ledger.rows(
+            "SELECT source, count(*), reason, max(retry_at) FROM scenes "
+            "WHERE state = 'pending' AND attempts GROUP BY source"
+        )
+    }
+    return [
+        {**row, "gaps": int(gaps.get(row["name"], 0)), "retrying": 0, "retry_reason": None}
+        | delayed.get(row["name"], {})
+        for row in ledger.rows("SELECT name, listed_at, error, lag FROM sources")
+    ]
 
 
 def tally(ledger: Ledger, table: str, column: str) -> dict[str, int]:

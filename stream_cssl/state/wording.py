@@ -29,7 +29,14 @@ def _source_health(source: dict[str, Any]) -> str:
         return f"failing: {source['error']}"
     if source["listed_at"] is None:
         return "not listed yet"
-    return f"listed at {datetime.fromtimestamp(source['listed_at'], UTC):%Y-%m-%d %H:%M:%S} UTC"
+    notes = [f"listed at {datetime.fromtimestamp(source['listed_at'], UTC):%Y-%m-%d %H:%M:%S} UTC"]
+    if source["lag"]:
+        notes.append(f"{source['lag']:,} more to come")
+    if source["gaps"]:
+        notes.append(f"{source['gaps']:,} gap(s) in its offsets")
+    if source["retrying"]:
+        notes.append(f"{source['retrying']:,} scene(s) wait for a retry: {source['retry_reason']}")
+    return "; ".join(notes)
 
 
 def task_rows(now: Summary) -> list[tuple[str, ...]]:

@@ -7,7 +7,7 @@ from stream_cssl_connectors.cutting import ChipCutter, Chips, grid_for
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.faults import GDAL_ERRORS
 from stream_cssl_connectors.masks import CLEAR_PIXELS
-from stream_cssl_connectors.rasters import RasterFiles, gdal_environment
+from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.scene import Band, CloudMask, Scaling
 from tests.support.feeds import NORTH, WEST, digital_numbers, tiles, write_raster
 
@@ -16,7 +16,7 @@ L2A = Scaling(1e-4, -0.1, "test")
 
 def cut(*paths, size=16, resolution=None, min_clear=0.9, mask=None, scaling=L2A, nodata=0, limit=None):
     bands = [Band("red", str(path), scaling=scaling, nodata=nodata) for path in paths]
-    with gdal_environment(), RasterFiles() as files:
+    with RasterFiles() as files:
         grid = grid_for([files.open(band.href) for band in bands], size, resolution)
         cutter = ChipCutter(files, bands, mask and CloudMask(str(mask), "scl"), grid, min_clear)
         chips = Chips.joined(list(cutter.cut(cutter.cells(), limit)))

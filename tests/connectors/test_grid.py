@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from rasterio.crs import CRS
 from rasterio.transform import from_origin
 
+from stream_cssl_connectors.area import Area
 from stream_cssl_connectors.grid import Grid, held_out
 from stream_cssl_connectors.sampling import blocks_in_seeded_order
 
@@ -30,8 +31,8 @@ def test_an_area_across_the_antimeridian_is_narrow():
     grid = Grid(zone_60, 10, 1000)
     cells = grid.cells_over(file(600_000, 8_120_000, 40_000, 1000, zone_60), 1)
     # Two degrees at 17° south are 213 km.
-    assert len(grid.centred_in((179, -18, -179, -16), cells)) in (21, 22)
-    assert len(grid.centred_in((-179, -18, 179, -16), cells)) in (18, 19)
+    assert len(grid.centred_in(Area((179, -18, -179, -16)), cells)) in (21, 22)
+    assert len(grid.centred_in(Area((-179, -18, 179, -16)), cells)) in (18, 19)
 
 
 @given(st.integers(-999, 999), st.integers(-999, 999))

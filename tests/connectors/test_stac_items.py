@@ -17,7 +17,9 @@ def item(assets, **properties):
 
 
 def describe(document, bands=("red",), base=BASE, **settings):
-    return StacSettings(type="stac", url=BASE, **settings).describe(announce(document, base).payload, bands)
+    """With no access to any file, so that a provider's item can only be resolved, never fetched."""
+    source = StacSettings(type="stac", url=BASE, **settings)
+    return source.describe(announce(document, base, source).payload, bands, None)
 
 
 @pytest.mark.parametrize(
@@ -72,8 +74,10 @@ def test_a_missing_band_lists_those_present():
         describe(item({"B04": {}, "B08": {}}), ["swir16"])
 
 
-@pytest.mark.parametrize("href", ["file:///data/a.tif", "FILE:/data/a.tif", "s3://bucket/a.tif", "zip://a.zip!a.tif"])
-def test_a_remote_feed_names_only_http_files(href):
+@pytest.mark.parametrize(
+    "href", ["file:///data/a.tif", "FILE:/data/a.tif", "ftp://127.0.0.1/a.tif", "zip://a.zip!a.tif"]
+)
+def test_a_remote_feed_names_no_local_file(href):
     with pytest.raises(UnusableSceneError, match="asset red"):
         describe(item({"red": {"href": href}}))
 

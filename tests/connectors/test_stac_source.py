@@ -3,8 +3,9 @@ import json
 import pytest
 
 from stream_cssl_connectors.errors import FeedError, printable
+from stream_cssl_connectors.source import Listener
 from stream_cssl_connectors.stac.settings import StacSettings
-from tests.support.servers import faulty_server
+from tests.support.faults import faulty_server
 
 
 def item(name, day=1, **fields):
@@ -12,7 +13,7 @@ def item(name, day=1, **fields):
 
 
 def source(url, **settings):
-    return StacSettings(type="stac", url=str(url), **settings).open()
+    return StacSettings(type="stac", url=str(url), **settings).open(Listener())
 
 
 def names(feed):

@@ -10,8 +10,8 @@ from stream_cssl import UserError
 from stream_cssl.daemon import ingest
 from stream_cssl.daemon.polling import Poller
 from tests.support.feeds import NORTH, WEST, Feed, digital_numbers, tiles
-from tests.support.processes import cli
-from tests.support.servers import faulty_server
+from tests.support.processes import cli, eventually
+from tests.support.faults import faulty_server
 
 
 def test_the_buffer_holds_the_scenes_in_order_of_time(feed):
@@ -175,7 +175,8 @@ def test_narrowing_a_source_drops_the_backlog_that_it_no_longer_wants(feed):
     feed.configure(source={"name": "same"}, schedule={"backlog_chips": 120})
     feed.state.prepare()
     with feed.state.ledger() as ledger:
-        Poller(feed.config, ledger).poll_due_sources()
+        poller = Poller(feed.config, ledger, until_idle=True)
+        eventually(lambda: poller.tend() or poller.is_exhausted)
     feed.configure(source={"name": "same", "since": "2026-03-06"}, schedule={"backlog_chips": 120})
     assert (feed.ingest()["chips"], feed.status["pending_scenes"], feed.status["thinned_scenes"]) == (64, 0, 0)
 

@@ -4,48 +4,30 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
-from urllib.request import url2pathname
 
-import requests
 from pystac_client.stac_api_io import StacApiIO
-from urllib3 import Retry
 
-from stream_cssl_connectors.errors import FeedError
-from stream_cssl_connectors.faults import is_passing_status
+from stream_cssl_connectors.errors import FeedError, UnusableSceneError
+from stream_cssl_connectors.remote.access import Access
+from stream_cssl_connectors.remote.hrefs import ANYWHERE, absolute_href, is_remote, is_s3
+from stream_cssl_connectors.remote.http import (
+    NETWORK_ERRORS,
+    TIMEOUT_SECONDS,
+    GuardedSession,
+    is_passing_status,
+    read_body,
+    retry_after,
+)
+from stream_cssl_connectors.remote.settings import AccessSettings
 
 Document = dict[str, Any]
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
 _MAX_EMPTY_PAGES = 100
-_TIMEOUT_SECONDS = (10, 60)
 
 
 class BrokenDocumentError(FeedError):
     """The document is missing or malformed, as opposed to out of reach."""
-
-
-def is_url(href: str) -> bool:
-    return urlsplit(href).scheme in ("http", "https")
-
-
-def absolute_href(href: str, base: str) -> str:
-    """Resolve a link. Raises ValueError for what we cannot read, or a remote feed must not make us read."""
-    href = href.strip()
-    parts = urlsplit(urljoin(base, href) if is_url(base) else href)
-    if parts.scheme in ("http", "https"):
-        return parts.geturl()
-    if parts.scheme not in ("", "file"):
-        raise ValueError(f"{parts.scheme}:// links cannot be read; use a feed with http(s) links")
-    if is_url(base):
-        raise ValueError("a remote feed may not name local files")
-    path = Path(base).parent / (url2pathname(parts.path) if parts.scheme else href.replace("\\", "/"))
-    if not path.exists():
-        path = Path(unquote(str(path)))
-    path = path.resolve()
-    if str(path).startswith("/vsi"):
-        raise ValueError("GDAL's /vsi paths cannot be read; use a plain path or an http(s) URL")
-    return str(path)
 
 
 def links(document: Document, *relations: str) -> list[Document]:
@@ -57,23 +39,34 @@ def links(document: Document, *relations: str) -> list[Document]:
     ]
 
 
+def kind_of(document: Document) -> str | None:
+    """By shape, because old and hand-written files spell `type` in many ways, or leave it out."""
+    if "features" in document:
+        return "items"
+    if "extent" in document or document.get("type") == "Collection":
+        return "collection"
+    if "properties" in document or "geometry" in document:
+        return "item"
+    return "catalog" if isinstance(document.get("links"), list) else None
+
+
 class StacClient(StacApiIO):
-    def __init__(self) -> None:
-        retry = Retry(
-            total=3,
-            backoff_factor=0.5,
-            allowed_methods=None,  # a search is a POST, and safe to repeat
-            status_forcelist=(408, 429, 500, 502, 503, 504),
-            raise_on_status=False,
-            retry_after_max=120,
-        )
-        super().__init__(max_retries=retry)
+    def __init__(self, settings: AccessSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.session = GuardedSession(settings, retries=3)
 
     def fetch(self, href: str, method: str = "GET", parameters: Document | None = None) -> Document:
         try:
-            content = self._download(href, method, parameters) if is_url(href) else _read_file(Path(href))
+            if is_s3(href):
+                content = self._get_object(href)
+            else:
+                content = self._download(href, method, parameters) if is_remote(href) else _read_file(Path(href))
+            _check_size(href, len(content))
             document = json.loads(content)
-        except (requests.RequestException, OSError) as error:
+        except UnusableSceneError as error:
+            raise BrokenDocumentError(str(error)) from None
+        except (*NETWORK_ERRORS, OSError) as error:
             raise FeedError(f"cannot read {href}: {error}") from None
         except (ValueError, RecursionError) as error:
             raise BrokenDocumentError(f"{href} is not valid JSON ({error})") from None
@@ -83,15 +76,21 @@ class StacClient(StacApiIO):
 
     def _download(self, url: str, method: str, parameters: Document | None) -> bytes:
         body, query = (parameters, None) if method == "POST" else (None, parameters)
-        with self.session.request(method, url, query, json=body, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-            if not response.ok:
-                error = FeedError if is_passing_status(response.status_code) else BrokenDocumentError
-                raise error(f"{url} answered {response.status_code} {response.reason}")
-            content = bytearray()
-            for piece in response.iter_content(2**20):
-                content += piece
-                _check_size(url, len(content))
-            return bytes(content)
+        with self.session.request(method, url, query, json=body, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            if response.ok:
+                return read_body(response, MAX_DOCUMENT_BYTES)
+            problem = f"{url} answered {response.status_code} {response.reason}"
+            if is_passing_status(response.status_code):
+                raise FeedError(problem, retry_after(response))
+            needs_login = response.status_code in (401, 403)
+            raise BrokenDocumentError(problem + "; its host may need an entry under `tokens`" * needs_login)
+
+    def _get_object(self, href: str) -> bytes:
+        self._settings.check_host(href)
+        answer, content = Access(self._settings).s3.get(href, MAX_DOCUMENT_BYTES + 1)
+        if not content:
+            raise (FeedError if answer.is_passing_fault else BrokenDocumentError)(f"{href} answered {answer.text}")
+        return content
 
     def get_pages(self, url: str, method: str | None = None, parameters: Document | None = None) -> Iterator[Document]:
         return self.pages_from(self.fetch(url, method or "GET", parameters), url, parameters)
@@ -115,7 +114,10 @@ class StacClient(StacApiIO):
             if request in requested or empty_pages > _MAX_EMPTY_PAGES:
                 raise FeedError(f"the pages of {url} go round in a loop; items past it could not be listed")
             requested.add(request)
-            url = absolute_href(link["href"], url)
+            try:
+                url = absolute_href(link["href"], url, ANYWHERE)
+            except ValueError as error:
+                raise FeedError(f"the next page of {url} cannot be read: {error}") from None
             page = self.fetch(url, "POST", body) if method == "POST" else self.fetch(url)
 
 

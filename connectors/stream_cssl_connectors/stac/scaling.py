@@ -1,16 +1,28 @@
 """Which scaling applies to an item's band. Providers are recognised by the item, never by the endpoint."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.scene import Scaling
-from stream_cssl_connectors.sensors import LANDSAT_OLI, LANDSAT_TM, REFLECTIVE_BANDS, SENTINEL_2, Sensor
+from stream_cssl_connectors.sensors import (
+    HLS_L30,
+    HLS_S30,
+    LANDSAT_OLI,
+    LANDSAT_TM,
+    REFLECTIVE_BANDS,
+    SENTINEL_2,
+    Sensor,
+)
 from stream_cssl_connectors.source import SourceSettings
 from stream_cssl_connectors.stac.assets import AssetBand
 
 _BASELINE_FIELDS = ("s2:processing_baseline", "sentinel2:processing_baseline", "processing:version")
+_BASELINE = re.compile(r"N?(\d\d?)\.?(\d\d|(?<=\.)\d|$)", re.IGNORECASE)
+# Only ESA's own JPEG 2000 files are sure to be as the product's name says.
+_BASELINE_OF_A_SAFE = re.compile(r"_N(\d\d)(\d\d)_R\d{3}_.*\.jp2$", re.IGNORECASE)
 _FIRST_BASELINE_WITH_OFFSET = 4.0
 
 
@@ -46,14 +58,21 @@ def _declared(band: AssetBand) -> Scaling | None:
 
 
 def _sensor_rule(band: AssetBand, properties: dict[str, Any], sensor: Sensor) -> Scaling | None:
-    if sensor is SENTINEL_2:
-        baseline = next((properties[field] for field in _BASELINE_FIELDS if properties.get(field)), None)
-        if baseline is not None:
-            offset = -0.1 if float(str(baseline).lstrip("Nn")) >= _FIRST_BASELINE_WITH_OFFSET else 0
-            return Scaling(1e-4, offset, "Sentinel-2 baseline", assumes_16_bits=True)
+    if sensor is HLS_L30 or sensor is HLS_S30:
+        return Scaling(1e-4, 0, "HLS", assumes_16_bits=True)
+    if sensor is SENTINEL_2 and (baseline := _baseline(band, properties)) is not None:
+        offset = -0.1 if baseline >= _FIRST_BASELINE_WITH_OFFSET else 0
+        return Scaling(1e-4, offset, "Sentinel-2 baseline", assumes_16_bits=True)
     surface_reflectance = "SR_B" in band.href.upper().rpartition("/")[2]
-    if sensor in (LANDSAT_OLI, LANDSAT_TM) and surface_reflectance and _is_collection_2(band, properties):
+    if (sensor is LANDSAT_OLI or sensor is LANDSAT_TM) and surface_reflectance and _is_collection_2(band, properties):
         return Scaling(2.75e-5, -0.2, "Landsat Collection 2", assumes_16_bits=True)
+    return None
+
+
+def _baseline(band: AssetBand, properties: dict[str, Any]) -> float | None:
+    stated = next((str(properties[field]) for field in _BASELINE_FIELDS if properties.get(field)), "")
+    if match := _BASELINE.fullmatch(stated.strip()) or _BASELINE_OF_A_SAFE.search(band.href):
+        return float(f"{match[1]}.{match[2]}")
     return None
 
 

@@ -1,0 +1,1 @@
+"""Reaching files and documents over http(s) and S3: hosts, tokens, signing and credentials."""

@@ -1,0 +1,1 @@
+"""`check`: a dry run of ingest that stores nothing."""
