@@ -1,6 +1,6 @@
 # Live Sentinel-2 L2A from Element 84's Earth Search. It needs no account.
 # Set `bbox` and `since` to your area and period. docs/configuration.md lists every setting.
-state_dir: ../state
+state_dir: ../state/earth-search
 
 sources:
   - type: stac

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import CRSError, RasterioError
 
-from stream_cssl_connectors.errors import FeedError, UnreachableSceneError, UnusableSceneError
+from stream_cssl_connectors.errors import FeedError, UnreachableSceneError, UnusableSceneError, printable
 from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.remote.access import Access, explain_refusal
 from stream_cssl_connectors.remote.settings import AccessSettings
@@ -42,7 +42,7 @@ def read_with_retries(settings: AccessSettings, read: Callable[[RasterFiles], T]
 
 def _read(access: Access, read: Callable[[RasterFiles], T]) -> T:
     pauses = list(_PAUSES_BETWEEN_ATTEMPTS)
-    server_faulted = False
+    server_faulted, causes = False, set()
     while True:
         files = RasterFiles(access)
         try:
@@ -50,11 +50,13 @@ def _read(access: Access, read: Callable[[RasterFiles], T]) -> T:
                 return read(files)
         except GDAL_ERRORS as error:
             cause = root_cause(error)
-            server_faulted = server_faulted or any(map(_PASSING_FAULT.search, _chain(error)))
+            # A damaged file fails in the same place each time.
+            causes.add(printable(cause))
+            server_faulted = server_faulted or len(causes) > 1 or any(map(_PASSING_FAULT.search, _chain(error)))
         # GDAL reports a dropped connection and a truncated file alike, so ask the server how it is.
         refusal, wait = None, 0.0
         for href in reversed(files.remote_hrefs):
-            answer = access.probe(href)
+            answer = access.probe_in_depth(href)
             if answer.is_passing_fault:
                 server_faulted, cause, wait = True, f"{href} answered {answer.text}", answer.retry_after
                 break

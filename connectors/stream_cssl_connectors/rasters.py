@@ -37,8 +37,12 @@ _GDAL_OPTIONS = {
     "GDAL_HTTP_CONNECTTIMEOUT": 15,
     "GDAL_HTTP_LOW_SPEED_TIME": 30,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1000,
+    # A scene takes hundreds of requests, and one hiccup should not cost them all. A 429 is ours to wait out.
+    "GDAL_HTTP_MAX_RETRY": 2,
+    "GDAL_HTTP_RETRY_DELAY": 0.1,
+    "GDAL_HTTP_RETRY_CODES": "500,502,503,504",
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": True,
-    # The JPEG 2000 driver would open a connection a core, and its threads do not report a failed read.
+    # The JPEG 2000 driver would otherwise open a connection a core.
     "GDAL_NUM_THREADS": 1,
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
     # The one-pass PNG decoder returns a truncated image without complaint.

@@ -11,6 +11,8 @@ sources:
     bbox: [14.9, 45.0, 16.5, 47.0]  # west, south, east, north
     since: $since
     poll_every: 10m
+  # - {type: kafka, bootstrap_servers: "localhost:9092", topic: scenes}
+  # - {type: folder, path: incoming}
 
 chips:
   # bands: [red, green, blue]  # common names or band numbers, such as nir or B8A

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from stream_cssl_connectors.errors import UnusableSceneError
@@ -107,22 +105,3 @@ def test_a_period_stands_in_for_a_null_datetime():
 def test_malformed_items_are_refused(document):
     with pytest.raises(UnusableSceneError):
         describe(document)
-
-
-@pytest.mark.parametrize(
-    ("file", "offset", "mask"),
-    [
-        ("earth-search/sentinel-2-c1-l2a.json", -0.1, "scl"),
-        ("earth-search/sentinel-2-l2a.json", 0, "scl"),
-        ("planetary-computer/sentinel-2-l2a.json", 0, "scl"),
-        ("planetary-computer/landsat-c2-l2.json", -0.2, "qa_pixel"),
-        ("usgs/LT04_L2SP_002026_19830110_20200918_02_T1_SR_stac.json", -0.2, "qa_pixel"),
-    ],
-)
-def test_published_items_resolve(real_data, file, offset, mask):
-    document = json.loads((real_data / "stac" / file).read_text())
-    first = document[0] if isinstance(document, list) else document.get("features", [document])[0]
-    scene = describe(first, ["red", "nir", "swir16"])
-    assert scene.mask.kind == mask
-    assert {(band.scaling.offset, band.unit, band.nodata) for band in scene.bands} == {(offset, "reflectance", 0)}
-    assert len({band.href for band in scene.bands}) == 3

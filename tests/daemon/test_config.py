@@ -9,11 +9,14 @@ import pytest
 
 from stream_cssl import UserError
 from stream_cssl.config.loading import load_config
-from stream_cssl.config.schema import AnySource, Config
+from stream_cssl.config.schema import Config
+from stream_cssl_connectors.kinds import settings_class
+from stream_cssl_connectors.remote.settings import S3Settings, SigningSettings
 from tests.support.processes import cli
 
 ROOT = Path(__file__).parents[2]
 MINIMAL = "state_dir: state\nsources:\n  - type: stac\n    url: feed/catalog.json\n"
+KAFKA = "state_dir: s\nsources:\n  - type: kafka\n    bootstrap_servers: a:1, b:1\n    topic: t\n"
 
 
 @pytest.fixture
@@ -81,8 +84,18 @@ def test_one_task_bound_moves_the_others_default(load):
         (MINIMAL + "chips:\n\tsize: 3", "line 6.*tabs"),
         (
             "state_dir: s\nsources: [{type: ftp, host: a}]",
-            r"valid:\n  sources\[0\]\.type: should be 'stac', not 'ftp'$",
+            r"valid:\n  sources\[0\]: there is no `type` 'ftp'; use one of: stac, kafka, folder$",
         ),
+        (MINIMAL + "    s3: {endpiont: a}", r"s3\.endpiont.*`endpoint`"),
+        (MINIMAL + "    assets: {red: {bnad: 1}}", r"red\.bnad.*`band`"),
+        (MINIMAL + "    area: gone.geojson", "area: there is no file"),
+        ("state_dir: s\nsources: [{url: a}]", "`type` is required"),
+        ("state_dir: s\nsources: [{type: folder}]", "`path: incoming`"),
+        (KAFKA + "    tpoic: a", "`topic`"),
+        (KAFKA + "    options: {enable.auto.commit: true}", "no message is lost"),
+        (KAFKA + "    options: {sesion_timeout_ms: 1}", "no option `sesion_timeout_ms`"),
+        (KAFKA + "    ssl_cafile: ca.pem", "security_protocol: SSL"),
+        (KAFKA + "    security_protocol: sasl_ssl\n    sasl_mechanism: plain", "needs `sasl_plain_username`"),
         ("state_dir: s", "sources: is required"),
         ("", "should hold settings"),
     ],
@@ -90,6 +103,15 @@ def test_one_task_bound_moves_the_others_default(load):
 def test_errors_name_the_key_and_the_fix(load, text, message):
     with pytest.raises(UserError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "line", ["sasl_plain_password: hunter2", "tokens: hunter2", "tokens: {a.org: hunter2}", "s3: {secret_key: hunter2}"]
+)
+def test_a_secret_in_the_config_is_refused_and_not_repeated(load, line):
+    with pytest.raises(UserError, match="env: VARIABLE|key: value") as refused:
+        load(f"{KAFKA}    {line}")
+    assert "hunter2" not in str(refused.value)
 
 
 def test_init_writes_the_defaults_and_overwrites_nothing(tmp_path, load):
@@ -102,12 +124,18 @@ def test_init_writes_the_defaults_and_overwrites_nothing(tmp_path, load):
 
 
 def test_shipped_configs_are_valid():
-    assert [load_config(path).sources[0].name for path in (ROOT / "configs").glob("*.yaml")] == ["earth-search"]
+    configs = {path.stem: load_config(path) for path in (ROOT / "configs").glob("*.yaml")}
+    assert len(configs) >= 9
+    assert all(config.sources[0].name == config.state_dir.name == name for name, config in configs.items())
 
 
 def test_every_setting_is_documented(load):
     manual, config = (ROOT / "docs" / "configuration.md").read_text(), load(MINIMAL)
-    keys = list(AnySource.model_fields) + [f"train.{field.name}" for field in fields(config.train)]
+    keys = [f"train.{field.name}" for field in fields(config.train)]
+    keys += [key for kind in ("stac", "kafka", "folder") for key in settings_class(kind).model_fields]
+    keys += [f"s3.{key}" for key in S3Settings.model_fields] + [
+        f"signing.{key}" for key in SigningSettings.model_fields
+    ]
     for name in Config.model_fields.keys() - {"train"}:
         section = getattr(type(getattr(config, name)), "model_fields", None)
         keys += [f"{name}.{key}" for key in section] if section else [name]

@@ -9,9 +9,9 @@ import zarr
 from stream_cssl import UserError
 from stream_cssl.daemon import ingest
 from stream_cssl.daemon.polling import Poller
+from tests.support.faults import faulty_server
 from tests.support.feeds import NORTH, WEST, Feed, digital_numbers, tiles
 from tests.support.processes import cli, eventually
-from tests.support.faults import faulty_server
 
 
 def test_the_buffer_holds_the_scenes_in_order_of_time(feed):

@@ -14,7 +14,7 @@ class Request(str):
 
 
 @contextmanager
-def faulty_server(root, interfere):
+def faulty_server(root, interfere, port=0):
     """Serves `root` with range requests.
 
     `interfere(request)` may return what to answer instead: a document, a status, (status, headers), RESET, or a
@@ -58,7 +58,7 @@ def faulty_server(root, interfere):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

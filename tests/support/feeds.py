@@ -1,6 +1,7 @@
 """Small generated feeds, and the daemon's roles run on them in this process."""
 
 import json
+from copy import deepcopy
 from dataclasses import asdict
 
 import numpy as np
@@ -17,6 +18,7 @@ from stream_cssl.state.summary import summarise
 # On the grid of 16 px chips at 10 m.
 WEST, NORTH = 500_000, 5_120_000
 RGB = ("red", "green", "blue")
+JPEG_2000 = {"codec": "JP2", "reversible": True, "quality": 100, "blockxsize": 256, "blockysize": 256}
 QUICK = {
     "chips": {"size": 16},
     "ingest": {"readers": 1},
@@ -84,6 +86,13 @@ class Feed:
         self.publish()
         return item
 
+    def message(self, name=None, base=None, **options):
+        """A new item with absolute links."""
+        item = deepcopy(self.add(name, **options))
+        for asset in item["assets"].values():
+            asset["href"] = f"{base or self.catalogue.parent}/{asset['href'][2:]}"
+        return item
+
     def publish(self):
         for number, item in self.items.items():
             self._write(self.catalogue.parent / f"{number}.json", item)
@@ -95,7 +104,9 @@ class Feed:
         path.with_suffix(".draft").replace(path)
 
     def configure(self, source=None, **sections):
-        source = {"type": "stac", "url": "feed/catalog.json", "poll_every": "0.2s", **(source or {})}
+        source = source or {}
+        if "type" not in source:
+            source = {"type": "stac", "url": "feed/catalog.json", "poll_every": "0.2s", **source}
         settings = {"state_dir": "state", "sources": [source], **QUICK}
         for name, given in sections.items():
             settings[name] = {**settings.get(name, {}), **given} if isinstance(given, dict) else given

@@ -1,6 +1,7 @@
 """kafka-python's options from our settings, and its errors in words that name the cause."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from stream_cssl_connectors.errors import FeedError
 from stream_cssl_connectors.kafka.settings import KafkaSettings
 
 TIMEOUT_MS = 10_000
+_IS_A_REFUSAL = re.compile("sasl|ssl|certificate|authoriz", re.IGNORECASE)
 _SECURITY = ("security_protocol", "ssl_", "sasl_")
 
 
@@ -36,7 +38,8 @@ class _LastFailure(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         causes = [arg for arg in record.args or () if isinstance(arg, Exception)]
-        if causes and "connection" in str(record.msg).lower():
+        # The last attempt is usually just cut short by the deadline.
+        if causes and "connection" in str(record.msg).lower() and not _IS_A_REFUSAL.search(self.cause):
             self.cause = str(causes[0])
 
 

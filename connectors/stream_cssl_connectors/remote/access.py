@@ -8,7 +8,7 @@ import requests
 
 from stream_cssl_connectors.errors import UnreachableSceneError, UnusableSceneError
 from stream_cssl_connectors.remote.hrefs import is_s3
-from stream_cssl_connectors.remote.http import NETWORK_ERRORS, Answer, GuardedSession, retry_after
+from stream_cssl_connectors.remote.http import NETWORK_ERRORS, Answer, GuardedSession, read_body, retry_after, size_in
 from stream_cssl_connectors.remote.settings import AccessSettings
 from stream_cssl_connectors.remote.signing import signed
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stream_cssl_connectors.remote.s3 import S3
 
 _PROBE_SECONDS = 15
+_DEEP_PROBE_BYTES = 2**18
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
@@ -38,7 +39,7 @@ class Access:
         url, options = self._signed(href), {}
         if settings.allowed_hosts is not None or settings.token_for(url):
             # Redirects are followed here, where each hop is checked and gets only its own token.
-            answer, last_url = self._first_byte(url)
+            answer, last_url = self._ask(url)
             if answer.is_passing_fault:
                 raise UnreachableSceneError(f"{href} answered {answer.text}", answer.retry_after)
             if refusal := explain_refusal(href, answer):
@@ -49,25 +50,33 @@ class Access:
             options |= {"GDAL_HTTP_AUTH": "BEARER", "GDAL_HTTP_BEARER": token}
         return f"/vsicurl/{url}", options
 
-    def probe(self, href: str) -> Answer:
+    def probe(self, href: str, start: int = 0, count: int = 1) -> Answer:
         self.settings.check_host(href)
-        return self.s3.get(href, 1)[0] if is_s3(href) else self._first_byte(self._signed(href))[0]
+        return self.s3.get(href, count, start)[0] if is_s3(href) else self._ask(self._signed(href), start, count)[0]
+
+    def probe_in_depth(self, href: str) -> Answer:
+        """A cache or an overloaded server may still give a file's first byte when it no longer gives its pixels."""
+        answer = self.probe(href)
+        return self.probe(href, answer.file_size // 2, _DEEP_PROBE_BYTES) if answer.file_size else answer
 
     def _signed(self, url: str) -> str:
         signer = self.settings.signer_for(url)
         return signed(url, signer) if signer else url
 
-    def _first_byte(self, url: str) -> tuple[Answer, str]:
+    def _ask(self, url: str, start: int = 0, count: int = 1) -> tuple[Answer, str]:
+        span = {"Range": f"bytes={start}-{start + count - 1}", "Accept-Encoding": "identity"}
         try:
             with (
                 GuardedSession(self.settings, retries=0) as session,
-                session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=_PROBE_SECONDS) as response,
+                session.get(url, headers=span, stream=True, timeout=_PROBE_SECONDS) as response,
             ):
                 headers, status = response.headers, response.status_code
                 version = " ".join(headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Range"))
                 is_web_page = "html" in headers.get("Content-Type", "")
-                text = f"{status} {response.reason}"
-                return Answer(status, text, version, is_web_page, retry_after(response)), response.url
+                text, size = f"{status} {response.reason}", size_in(headers.get("Content-Range", ""))
+                if status == HTTPStatus.PARTIAL_CONTENT:
+                    read_body(response, count)
+                return Answer(status, text, version, size, is_web_page, retry_after(response)), response.url
         except requests.TooManyRedirects:
             return Answer(HTTPStatus.UNAUTHORIZED, "with endless redirects, as a login does"), url
         except NETWORK_ERRORS as error:

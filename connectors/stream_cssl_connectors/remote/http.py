@@ -28,17 +28,23 @@ def is_passing_status(status: int) -> bool:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a server says when asked for a file's first byte."""
+    """What a server says when asked for a part of a file."""
 
     status: int | None  # None if it says nothing
     text: str
     version: str = ""  # changes with the file
+    file_size: int = 0
     is_web_page: bool = False
     retry_after: float = 0
 
     @property
     def is_passing_fault(self) -> bool:
         return self.status is None or is_passing_status(self.status)
+
+
+def size_in(content_range: str) -> int:
+    total = content_range.rpartition("/")[2]
+    return int(total) if total.isdecimal() else 0
 
 
 def retry_after(response: requests.Response | urllib3.BaseHTTPResponse) -> float:

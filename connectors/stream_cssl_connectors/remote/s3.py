@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from stream_cssl_connectors.errors import SecretError
-from stream_cssl_connectors.remote.http import TIMEOUT_SECONDS, Answer
+from stream_cssl_connectors.remote.http import TIMEOUT_SECONDS, Answer, size_in
 from stream_cssl_connectors.remote.settings import S3Settings
 
 
@@ -72,12 +72,14 @@ class S3:
             options["AWS_VIRTUAL_HOSTING"] = "NO"
         return options
 
-    def get(self, href: str, max_bytes: int) -> tuple[Answer, bytes]:
+    def get(self, href: str, count: int, start: int = 0) -> tuple[Answer, bytes]:
         bucket, _, key = href.removeprefix("s3://").partition("/")
         payer = {"RequestPayer": "requester"} if self._settings.requester_pays else {}
         try:
-            found = self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes=0-{max_bytes - 1}", **payer)
-            return Answer(206, "206", found.get("ETag", "")), found["Body"].read()
+            found = self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes={start}-{start + count - 1}", **payer)
+            return Answer(206, "206", found.get("ETag", ""), size_in(found.get("ContentRange", ""))), found[
+                "Body"
+            ].read()
         except ClientError as error:
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
             return Answer(status, f"{status} {error.response['Error'].get('Code', '')}"), b""
