@@ -37,6 +37,19 @@ def report(name: str, work: Callable[[], object], repeats: int) -> None:
     print(f"{name}: median {statistics.median(times):.1f} ms ({min(times):.1f} to {max(times):.1f})", flush=True)
 
 
+def measure(*arguments: object) -> str:
+    """A command's time, and the peak memory of all its processes together."""
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen([*_COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(f"{arguments} failed")
+    return f"{time.perf_counter() - began:.1f} s, {peak / 1e6:.0f} MB"
+
+
 def ingest(folder: Path, item: Path, max_per_scene: int) -> Path:
     config = folder / f"{max_per_scene}.yaml"
     settings = {
@@ -46,14 +59,8 @@ def ingest(folder: Path, item: Path, max_per_scene: int) -> Path:
         "serve": {"port": 0},
     }
     config.write_text(json.dumps(settings))
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen([*_COMMAND, "ingest", str(config)], stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
-        time.sleep(0.05)
-    seconds, chips = time.perf_counter() - began, len(stream_cssl.open_buffer(folder / f"state-{max_per_scene}"))
-    print(f"ingest: {chips} chips in {seconds:.1f} s, {peak / 1e6:.0f} MB in all its processes", flush=True)
+    cost, chips = measure("ingest", config), len(stream_cssl.open_buffer(folder / f"state-{max_per_scene}"))
+    print(f"ingest: {chips} chips in {cost}", flush=True)
     return config
 
 

@@ -59,7 +59,10 @@ def _polygon(rings: Any) -> shapely.Geometry:
 
 
 def _filled(ring: Any) -> shapely.Geometry:
-    points = np.array([point[:2] for point in (*ring, ring[0])], float)
+    try:
+        points = np.array([point[:2] for point in (*ring, ring[0])], float)
+    except ValueError:
+        raise ValueError("a polygon's points must be pairs of numbers") from None
     if not (np.abs(points) <= (360, 90)).all():
         raise ValueError("its coordinates are not longitude and latitude; save it in EPSG:4326")
     longitudes = points[:, 0]

@@ -23,7 +23,7 @@ def draw(scenes: Sequence[tuple[str, Preview]], path: Path) -> None:
             rows.append((f"{name}: kept", preview, [("", chip) for chip in preview.kept_examples]))
         if preview.rejected_examples:
             rows.append((f"{name}: rejected (no data is magenta)", preview, preview.rejected_examples))
-    figure = Figure(figsize=(EXAMPLES * _CHIP_INCHES, len(rows) * _ROW_INCHES), layout="constrained")
+    figure = Figure(figsize=(EXAMPLES * _CHIP_INCHES, len(rows) * _ROW_INCHES), layout="constrained", facecolor="0.75")
     for plot, (title, preview, chips) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows, strict=True):
         # Text from a feed is not a formula, and the font has few scripts.
         plot.set_title(title.encode("ascii", "replace").decode()[-140:], loc="left", fontsize=9, parse_math=False)

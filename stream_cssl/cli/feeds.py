@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from stream_cssl.config.loading import load_config
 from stream_cssl.errors import UserError
+from stream_cssl_connectors.folder.settings import FolderSettings
 from stream_cssl_connectors.kafka.settings import KafkaSettings
 from stream_cssl_connectors.remote.settings import AccessSettings
 from stream_cssl_connectors.stac.settings import StacSettings
@@ -19,6 +20,8 @@ def check_config(config_file: Path, scenes: int, sheet: Path, as_json: bool) -> 
     if sheet.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg"):
         raise UserError(f"--out is the picture to write; name it like {sheet / 'check.png'}")
     config = load_config(config_file)
+    if any(isinstance(s, FolderSettings) and sheet.resolve().is_relative_to(s.path) for s in config.sources):
+        raise UserError(f"{sheet} lies in a watched folder, and would be taken for a scene; choose another with --out")
     surveys = Surveyor(config, scenes).run()
     tried = [(trial.item, trial.preview) for survey in surveys for trial in survey.trials if trial.preview]
     pictured = [(item, preview) for item, preview in tried if preview.kept_examples or preview.rejected_examples]

@@ -11,6 +11,7 @@ from stream_cssl.buffer.commit import StagedScene, commit_scene, drop_duplicates
 from stream_cssl.buffer.retention import Quota, make_room
 from stream_cssl.buffer.store import sweep
 from stream_cssl.config.schema import Config
+from stream_cssl.daemon.backing_off import BackOff
 from stream_cssl.daemon.polling import Poller
 from stream_cssl.daemon.readers import ReaderDiedError, reader_pool, result_of
 from stream_cssl.daemon.reading import ReadJob, read_scene
@@ -53,7 +54,7 @@ class Ingest(Role):
         self._reads: deque[_Read] = deque()
         self._deferred_now: set[int] = set()
         self._was_full = False
-        self._paused_until: dict[str, float] = {}  # by source, after a Retry-After
+        self._back_off = BackOff()
         self._pool = reader_pool(config.ingest.readers)
 
     def run(self) -> None:
@@ -92,10 +93,10 @@ class Ingest(Role):
         per_scene = Quota.of(config, layout).chips_per_scene
         # A run that will exit gives every waiting scene one try, whenever its retry was due.
         now = float("inf") if self.context.until_idle else time.time()
-        paused = [name for name, until in self._paused_until.items() if until > time.time()]
+        choices = self._back_off.sources_to_pass_over()
         while len(self._reads) < capacity:
             busy = self._deferred_now | {read.scene.id for read in self._reads}
-            scene = scenes.next_due(ledger, now, busy, paused)
+            scene = next(filter(None, (scenes.next_due(ledger, now, busy, sources) for sources in choices)), None)
             if scene is None:
                 break
             source = self._sources.get(scene.source)
@@ -135,6 +136,7 @@ class Ingest(Role):
         except UnreachableSceneError as error:
             self._give_up_after(_ATTEMPTS_WHEN_UNREACHABLE, read, error)
         else:
+            self._back_off.succeeded(read.scene.source)
             if layout and len({layout.resolution, staged.layout.resolution} - {None}) > 1:
                 return True  # another scene fixed the resolution meanwhile, so this one is cut again
             return self._store(read, staged)
@@ -147,8 +149,7 @@ class Ingest(Role):
             return
         scenes.defer(self.ledger, read.scene, str(error), error.retry_after)
         logger.warning("%s: will be tried again: %s", read.scene.item, error)
-        if error.retry_after:
-            self._paused_until[read.scene.source] = time.time() + error.retry_after
+        self._back_off.failed(read.scene.source, error.retry_after)
         if self.context.until_idle:
             self._deferred_now.add(read.scene.id)
 

@@ -62,7 +62,7 @@ class _Feed:
         threading.Thread(target=run, name=self.record.name, daemon=True).start()
 
     def _poll(self) -> None:
-        began, error_before = time.monotonic(), self.error
+        began, error_before = time.thread_time(), self.error
         self.error, self._retry_after = None, 0
         new, malformed = 0, []
         with self._state.ledger() as ledger:
@@ -82,7 +82,7 @@ class _Feed:
             self._record_health(ledger)
         self._log(new, error_before)
         self.has_news |= bool(new)
-        self.due_at = time.monotonic() + self._pause(time.monotonic() - began)
+        self.due_at = time.monotonic() + self._pause(time.thread_time() - began)
 
     def _until_it_fails(self) -> Iterator[Announcement]:
         try:
@@ -95,13 +95,14 @@ class _Feed:
         failure = as_feed_error(error)
         self.error, self._retry_after = str(failure), failure.retry_after
 
-    def _pause(self, poll_took: float) -> float:
+    def _pause(self, cpu_seconds: float) -> float:
         pause = self._settings.poll_every.total_seconds()
         self._failures = min(self._failures + 1, 16) if self.error else 0
         if self.error:
             return max(pause, self._retry_after, min(0.125 * 2**self._failures, _LONGEST_BACKOFF_SECONDS))
-        # Work is waiting, but going over a large folder again must not take a whole core.
-        return pause if self.source.drained else min(pause, max(0.05, 3 * poll_took))
+        # Going over a large folder again and again must not take a whole core.
+        rest = min(4 * cpu_seconds, _LONGEST_BACKOFF_SECONDS)
+        return max(pause if self.source.drained else min(pause, 0.1), rest)
 
     def _record_health(self, ledger: Ledger) -> None:
         health = self.error, self.source.lag

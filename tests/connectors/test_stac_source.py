@@ -115,3 +115,8 @@ def test_an_item_is_known_by_its_shape(tmp_path, kind):
 def test_a_misspelt_collection_is_an_error(tmp_path):
     with pytest.raises(FeedError, match="holds only s2"):
         names(source(write(tmp_path / "a.json", item("a", collection="s2")), collections=["S-2"]))
+
+
+def test_one_invalid_item_in_a_page_does_not_end_the_search(tmp_path):
+    with faulty_server(tmp_path, api(lambda _: page([None, {"id": "no time"}, item("good")]))) as url:
+        assert [announced.acquired is not None for announced in source(url).poll()] == [False, False, True]

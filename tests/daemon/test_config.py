@@ -109,7 +109,7 @@ def test_errors_name_the_key_and_the_fix(load, text, message):
     "line", ["sasl_plain_password: hunter2", "tokens: hunter2", "tokens: {a.org: hunter2}", "s3: {secret_key: hunter2}"]
 )
 def test_a_secret_in_the_config_is_refused_and_not_repeated(load, line):
-    with pytest.raises(UserError, match="env: VARIABLE|key: value") as refused:
+    with pytest.raises(UserError, match=r"env: VARIABLE|key: value") as refused:
         load(f"{KAFKA}    {line}")
     assert "hunter2" not in str(refused.value)
 

@@ -49,3 +49,8 @@ def test_check_says_what_is_missing(feed):
     assert "no cloud mask, so screened for nodata alone" in check(feed).stdout
     feed.configure(source={"url": "nowhere.json"})
     assert "check the source's `url`" in check(feed, expect=1).stderr
+
+
+def test_the_sheet_is_not_written_where_it_would_be_ingested(feed):
+    feed.configure(source={"type": "folder", "path": "."})
+    assert "--out" in check(feed, expect=1).stderr

@@ -4,7 +4,9 @@ import time
 
 import numpy as np
 import pytest
+import rasterio
 
+from stream_cssl.daemon.polling import Poller
 from stream_cssl_connectors.folder.grouping import group_files
 from stream_cssl_connectors.source import Listener
 from tests.support.feeds import JPEG_2000, RGB, WEST, digital_numbers, tiles, write_raster
@@ -185,3 +187,25 @@ def test_what_cannot_be_known_is_asked_for(feed, incoming):
 def test_a_missing_folder_is_an_error(feed):
     watch(feed)
     assert "there is no folder at" in cli("ingest", feed.config_file, expect=1).stderr
+
+
+def test_time_comes_from_a_tag_or_the_file_and_never_from_a_name(feed, incoming):
+    for seed, name in enumerate(("20200101.tif", "tagged.tif", "tagged again.tif")):
+        path = write_raster(incoming / name, digital_numbers(seed), tags=NAMED)
+        if seed:
+            with rasterio.open(path, "r+") as file:
+                file.update_tags(SENSING_TIME="2024-05-06T07:08:09Z; 2024-05-06T07:08:30Z")
+        os.utime(path, (1e9, 1e9))
+    assert feed.ingest()["chips"] == 128
+    assert [feed.buffer.record(index).acquired.year for index in (0, 64)] == [2001, 2024]
+
+
+def test_a_file_that_changes_before_its_turn_is_read_only_as_it_ends_up(feed, incoming):
+    write_raster(incoming / "a.tif", digital_numbers(1), tags=NAMED)
+    feed.state.prepare()
+    with feed.state.ledger() as ledger:
+        poller = Poller(feed.config, ledger, until_idle=True)
+        eventually(lambda: poller.tend() or poller.is_exhausted)
+    write_raster(incoming / "a.tif", digital_numbers(2), tags=NAMED)
+    assert (feed.ingest()["scenes"], feed.reasons) == (1, {})
+    np.testing.assert_allclose(feed.buffer[:], reflectance(2), atol=1e-6)

@@ -112,7 +112,7 @@ def test_refused_messages_say_why_and_can_be_replayed(feed, topic, tmp_path):
     topic.send({"event": feed.message("wrapped")}, feed.message("local"), {"collection": "c", "id": "by id"})
     topic.send(
         pickle.dumps(Trap(tmp_path / "unpickled")),
-        b"[" * 100_000,
+        b"// a comment\n" + b"[" * 100_000,
         nested,
         b"42",
         {"type": "Feature", "properties": {}, "assets": {}},
@@ -210,6 +210,12 @@ def test_back_pressure_pauses_without_leaving_the_group(feed, topic):
         assert (len(taken), source.lag, source.drained, topic.committed) == (2, 3, False, [2])
         assert source._consumer.group_metadata().generation_id == generation
     assert feed.ingest()["scenes"] == 3
+
+
+def test_a_poll_does_not_return_in_the_middle_of_a_join(feed, topic):
+    with closing(feed.config.sources[0].open(Listener("state"))) as source:
+        list(source.poll())
+        assert source._consumer.assignment() == {TopicPartition(topic.name, 0)}
 
 
 def test_a_rebalance_loses_and_doubles_nothing(broker, feed, tmp_path):

@@ -340,3 +340,13 @@ def test_the_reader_pays_only_when_the_config_says_so(feed, keys, monkeypatch, p
         outage[0] = None
         assert read(feed, **settings).chips == 64
     assert payers == {"requester" if pays else None}
+
+
+@pytest.mark.parametrize("name", ["1/my réd.tif", "1/my%20r%C3%A9d.tif"])
+def test_links_with_spaces_and_accents(feed, name):
+    feed.add()
+    (feed.catalogue.parent / "1/red.tif").rename(feed.catalogue.parent / "1/my réd.tif")
+    feed.items[1]["assets"]["red"]["href"] = name
+    feed.publish()
+    with faulty_server(feed.catalogue.parent, lambda _: None) as url:
+        assert read(feed, url=f"{url}/catalog.json").chips == 64

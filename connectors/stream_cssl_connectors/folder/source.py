@@ -17,6 +17,7 @@ from stream_cssl_connectors.stac.listing import digest
 
 _MAX_DEPTH = 64
 _UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", ".aria2")
+_NOT_IMAGERY = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "buffer.zarr")
 _SIDECAR_SUFFIX = ".aux.xml"
 # `ingest` waits for a copy that is under way, but not for one that has been silent this long.
 _STALLED_AFTER_SECONDS = 60
@@ -91,7 +92,7 @@ def _walk(
         problems.append(error)
         return
     for entry in entries:
-        if entry.name.startswith((".", "~")) or entry.name in ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN"):
+        if entry.name.startswith((".", "~")) or entry.name in _NOT_IMAGERY:
             continue
         try:
             if entry.is_dir():

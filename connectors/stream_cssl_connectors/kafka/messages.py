@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from stream_cssl_connectors.stac.client import Document, kind_of
 MAX_MESSAGE_BYTES = 64 * 2**20
 _MAX_ENVELOPES = 8
 _RASTER_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\0\0\0\x0cjP  ", b"\x89PNG", b"\xff\xd8\xff")
+_LINK = re.compile(r"(/|\w+://).*")
 _URL_FIELDS = ("href", "url", "uri")
 _ID_FIELDS = ("id", "item", "item_id")
 
@@ -48,7 +50,7 @@ def _unwrap(node: Any, json_path: str | None, envelopes_left: int) -> list[Conte
         node = node.decode(json.detect_encoding(node))
     if isinstance(node, str):
         text = node.strip()
-        if text.startswith("/") or (text.partition("://")[0].isalnum() and "://" in text):
+        if _LINK.fullmatch(text):
             return [Link(text)]
         node = json.loads(text)
     if json_path and (found := _follow(node, json_path)) is not None:

@@ -85,6 +85,12 @@ class KafkaSource(Source):
         # Paused, it keeps polling and so keeps its partitions.
         (consumer.resume if room > 0 else consumer.pause)(*consumer.assignment())
         batches = consumer.poll(_WAIT_MS, max_records=max(room, 1))
+        # kafka-python 3.0 throws away a join that completes between two polls and starts another, maybe for ever.
+        while not batches and (joining_since := self._membership.joining_since):
+            if time.monotonic() - joining_since > _JOIN_SECONDS:
+                raise FeedError("the broker has not let this consumer into its group; check its rights to `group_id`")
+            self._ask_for_ends(consumer)
+            batches = consumer.poll(_WAIT_MS, max_records=max(room, 1))
         for partition, records in batches.items():
             self._check_for_gap(consumer, partition, records[0].offset)
             self._next_offsets[partition] = self._uncommitted[partition] = records[-1].offset + 1
@@ -107,17 +113,17 @@ class KafkaSource(Source):
             if lost > 0:
                 self._listener.report_gap(f"{where}: {lost} messages expired unread; raise the topic's retention")
 
-    def _measure_lag(self, consumer: KafkaConsumer) -> None:
-        partitions, joining_since = consumer.assignment(), self._membership.joining_since
-        if joining_since and time.monotonic() - joining_since > _JOIN_SECONDS:
-            raise FeedError("the broker has not let this consumer into its group; check its rights to the `group_id`")
+    def _ask_for_ends(self, consumer: KafkaConsumer) -> None:
+        """A poll is as silent on a dead broker as on an idle topic. This call is not, and it works while paused."""
         if time.monotonic() >= self._ends_due_at:
-            # A poll is as silent on a dead broker as on an idle topic. This call is not, and it works while paused.
-            asked = list(partitions) or [TopicPartition(self._settings.topic, 0)]
+            asked = list(consumer.assignment()) or [TopicPartition(self._settings.topic, 0)]
             self._ends = consumer.end_offsets(asked, timeout_ms=TIMEOUT_MS)
             self._ends_due_at = time.monotonic() + _ASK_FOR_ENDS_EVERY_SECONDS
-        lag, is_known = 0, joining_since is None
-        for partition in partitions:
+
+    def _measure_lag(self, consumer: KafkaConsumer) -> None:
+        self._ask_for_ends(consumer)
+        lag, is_known = 0, self._membership.joining_since is None
+        for partition in consumer.assignment():
             position, highwater = consumer.position(partition, timeout_ms=_WAIT_MS), consumer.highwater(partition)
             if position is None or highwater is None:
                 is_known = False

@@ -3,6 +3,7 @@
 from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import requests
 
@@ -15,6 +16,7 @@ from stream_cssl_connectors.remote.signing import signed
 if TYPE_CHECKING:
     from stream_cssl_connectors.remote.s3 import S3
 
+_LEFT_UNQUOTED = "%/:?#[]@!$&'()*+,;="  # home-made catalogues leave spaces and accents in links, which curl refuses
 _PROBE_SECONDS = 15
 _DEEP_PROBE_BYTES = 2**18
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
@@ -42,13 +44,13 @@ class Access:
             answer, last_url = self._ask(url)
             if answer.is_passing_fault:
                 raise UnreachableSceneError(f"{href} answered {answer.text}", answer.retry_after)
-            if refusal := explain_refusal(href, answer):
+            if answer.status != HTTPStatus.PARTIAL_CONTENT and (refusal := explain_refusal(href, answer)):
                 raise UnusableSceneError(refusal)
-            if last_url != url:
+            if last_url != requests.utils.requote_uri(url):
                 url, options = last_url, {"CPL_VSIL_CURL_USE_HEAD": "NO"}  # a signed URL is signed for GET alone
         if token := settings.token_for(url):
             options |= {"GDAL_HTTP_AUTH": "BEARER", "GDAL_HTTP_BEARER": token}
-        return f"/vsicurl/{url}", options
+        return f"/vsicurl/{quote(url, _LEFT_UNQUOTED)}", options
 
     def probe(self, href: str, start: int = 0, count: int = 1) -> Answer:
         self.settings.check_host(href)

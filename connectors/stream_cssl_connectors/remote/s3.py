@@ -1,6 +1,7 @@
 """S3 and its likes. botocore finds the credentials and fetches documents; GDAL reads the rasters."""
 
 import os
+import time
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,8 @@ from stream_cssl_connectors.errors import SecretError
 from stream_cssl_connectors.remote.http import TIMEOUT_SECONDS, Answer, size_in
 from stream_cssl_connectors.remote.settings import S3Settings
 
+_SEARCH_AGAIN_SECONDS = 300  # for credentials, which people rotate
+
 
 def configured_endpoint(settings: S3Settings) -> str | None:
     """The source's, else the AWS tools' variable, else GDAL's."""
@@ -25,7 +28,7 @@ def configured_endpoint(settings: S3Settings) -> str | None:
 
 
 @lru_cache(maxsize=16)
-def _connect(settings: S3Settings, endpoint: str | None, keys: tuple[str, ...]) -> tuple[Any, Any]:
+def _connect(settings: S3Settings, endpoint: str | None, keys: tuple[str, ...], _period: int) -> tuple[Any, Any]:
     session = botocore.session.Session(profile=settings.profile)
     if keys:
         session.set_credentials(*keys)
@@ -44,15 +47,14 @@ class S3:
         self._settings, self._endpoint = settings, configured_endpoint(settings)
         keys = tuple(key.reveal() for key in (settings.access_key, settings.secret_key) if key)
         try:
-            self._client, credentials = _connect(settings, self._endpoint, keys)
+            self._client, credentials = _connect(
+                settings, self._endpoint, keys, int(time.monotonic() // _SEARCH_AGAIN_SECONDS)
+            )
             self._keys = credentials and credentials.get_frozen_credentials()
         except (BotoCoreError, ClientError) as error:
             raise SecretError(f"the S3 credentials cannot be loaded: {error}") from None
-        if not self._keys and not settings.anonymous:
-            # A role's credentials may be missing for a moment only.
-            _connect.cache_clear()
-            if settings.requester_pays:
-                raise SecretError("`s3.requester_pays` needs AWS credentials; set `s3.access_key` or `s3.profile`")
+        if settings.requester_pays and not self._keys:
+            raise SecretError("`s3.requester_pays` needs AWS credentials; set `s3.access_key` or `s3.profile`")
 
     def gdal_options(self) -> dict[str, str]:
         """Every choice is spelt out, so that GDAL neither searches for credentials nor pays on its own."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.masks import CLEAR_PIXELS
+from stream_cssl_connectors.scene import WHOLE_IMAGE
 from stream_cssl_connectors.sensors import OTHER_SENSOR, Sensor
 from stream_cssl_connectors.source import AssetChoice
 
@@ -114,9 +115,12 @@ def require_band(name: str, choice: AssetChoice, offered: list[AssetBand], senso
         return _chosen_band(name, choice, offered, sensor)
     if found := find_band(name, offered, sensor):
         return found
-    labels = (band.names[0] if band.names else f"unnamed band {band.index} of {band.key}" for band in offered)
+    labels = (
+        next((known for known in band.names if known != WHOLE_IMAGE), f"unnamed band {band.index} of {band.key}")
+        for band in offered
+    )
     present = list(dict.fromkeys(labels))
-    if any(label.startswith("unnamed band") for label in present):
+    if any(label.startswith(("unnamed band", "gray")) for label in present):
         remedy = "Name the file's bands in order under the source's `file_bands`"
     elif sensor is OTHER_SENSOR and any(re.fullmatch(r"b\d+", label) for label in present):
         remedy = "Say whose band numbers these are with the source's `platform`, such as sentinel-2 or landsat-8"

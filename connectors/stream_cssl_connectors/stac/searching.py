@@ -24,7 +24,7 @@ _UPDATED_OVERLAP = timedelta(hours=1)  # an item can be indexed well after it is
 class ApiSearch:
     def __init__(self, settings: StacSettings, client: StacClient) -> None:
         self._settings, self._client = settings, client
-        self._url, self._method = "", ""
+        self.url, self._method = "", ""
         self._items_in_all = 0
         self._newest: datetime | None = None
         self._last_updated: datetime | None = None
@@ -34,7 +34,7 @@ class ApiSearch:
     def pages(self, root: Document, href: str, in_full: bool) -> Iterator[list[Any]]:
         by_method = {str(link.get("method", "GET")).upper(): link["href"] for link in links(root, "search")}
         self._method = "POST" if "POST" in by_method else "GET"
-        self._url = absolute_href(by_method.get(self._method) or next(iter(by_method.values())), href)
+        self.url = absolute_href(by_method.get(self._method) or next(iter(by_method.values())), href)
         since, until = self._settings.since, self._settings.until
         if in_full or self._items_in_all <= _SMALL_FEED_ITEMS or not self._newest:
             count = 0
@@ -108,7 +108,7 @@ class ApiSearch:
 
     def _search(self, bbox: Bbox | None, period: Period, **condition: Any) -> Iterator[list[Any]]:
         search = ItemSearch(
-            self._url,
+            self.url,
             method=self._method,
             stac_io=self._client,
             limit=_PAGE_SIZE,

@@ -39,7 +39,7 @@ class StacSource(Source):
             raise FeedError(f"{error}; check the source's `url`") from None
         if kind_of(root) == "catalog" and links(root, "search"):
             for items in self._search.pages(root, href, in_full):
-                yield from self._announce_all(items, href)
+                yield from self._announce_all(items, self._search.url)
             if in_full:
                 self._check_collections_exist(root, href, set(self._settings.collections) - self._collections_seen)
         else:
