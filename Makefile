@@ -13,8 +13,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	.venv/bin/stream-cssl demo --out demo-output
 
+# One thread a worker: two torch processes that each use every core slow each other tenfold.
 test: $(INSTALLED)
-	.venv/bin/pytest $(ARGS)
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

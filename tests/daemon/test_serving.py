@@ -166,7 +166,7 @@ def test_metrics_tell_the_ledgers_figures_and_are_all_documented(client):
 
 def test_before_the_first_version_the_server_is_alive_but_not_ready(feed):
     feed.state.prepare()
-    feed.rows("INSERT INTO sources VALUES ('s', '', '', NULL, '<script>alert(1)</script>')")
+    feed.rows("INSERT INTO sources VALUES ('s', '', '', 0, NULL, NULL, '<script>alert(1)</script>')")
     with serve(feed) as client:
         assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/metrics")] == [200, 503, 200]
         assert_refused(client, npy(CHIPS), 503, "no version has been published")

@@ -269,7 +269,7 @@ def test_an_offset_past_the_end_is_counted_and_the_topic_read_again(feed, topic)
         **topic.source["options"],
     ) as consumer:
         consumer.subscribe([topic.name])
-        eventually(lambda: consumer.poll(200) is None or consumer.assignment())
+        assert consumer.poll(60_000)
         consumer.seek(TopicPartition(topic.name, 0), 500)
         consumer.commit()
     assert (feed.ingest()["chips"], feed.status["sources"][0]["gaps"], topic.committed) == (64, 1, [1])
