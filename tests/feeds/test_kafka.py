@@ -266,6 +266,7 @@ def test_an_offset_past_the_end_is_counted_and_the_topic_read_again(feed, topic)
         bootstrap_servers=topic.source["bootstrap_servers"],
         group_id=topic.name,
         enable_auto_commit=False,
+        auto_offset_reset="earliest",
         **topic.source["options"],
     ) as consumer:
         consumer.subscribe([topic.name])
