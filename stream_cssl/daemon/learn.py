@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import asdict
 
 import psutil
 import torch
@@ -17,11 +16,13 @@ from stream_cssl.daemon.lineage import LineageKeeper
 from stream_cssl.daemon.role import IDLE_SECONDS, Role, RoleContext
 from stream_cssl.errors import UserError
 from stream_cssl.learning.batches import MIN_CHIPS, derive_seed
+from stream_cssl.learning.consolidation import consolidate
 from stream_cssl.learning.devices import choose_device
 from stream_cssl.learning.replay import choose_memory
 from stream_cssl.learning.update import DivergedError, Update
 from stream_cssl.registry.card import Training
-from stream_cssl.registry.versions import Provenance, StagedVersion, remove_uncommitted_version
+from stream_cssl.registry.files import Provenance
+from stream_cssl.registry.versions import StagedVersion, remove_uncommitted_version
 from stream_cssl.scheduling.boundaries import Task, close_due_tasks, next_task
 from stream_cssl.state.durable import checksum
 from stream_cssl.state.layout import ChipLayout
@@ -113,26 +114,12 @@ class Learn(Role):
 
     def _train(self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips) -> StagedVersion:
         recipe, start = self.config.train, self._lineage.start(layout)
-        update = Update(
-            start.model,
-            torch.from_numpy(chips.pixels),
-            torch.from_numpy(memory.pixels),
-            recipe,
-            pretrained=start.lineage.weights is not None,
-            device=self._device,
-            task=task.id,
-        )
+        inputs = torch.from_numpy(chips.pixels), torch.from_numpy(memory.pixels), recipe
+        pretrained = start.lineage.weights is not None
+        update = Update(start.model, *inputs, pretrained=pretrained, device=self._device, task=task.id)
         inputs_digest = checksum(repr((recipe, start.version, start.lineage, len(chips), len(memory))).encode())
         resume(self.state, self.ledger, task.id, update, inputs_digest)
-        training = Training(
-            chips=len(chips),
-            replayed_chips=len(memory),
-            steps=update.steps,
-            skipped_steps=0,
-            device=self._device.type,
-            precision="bf16" if update.bf16 else "fp32",
-            recipe=asdict(recipe),
-        )
+        training = Training.of(update, recipe, len(chips), len(memory))
         teacher = start.version if update.distils else None
         logger.info(
             "task %d: training on %d chips and %d replayed, %d steps, %s in %s%s",
@@ -144,7 +131,9 @@ class Learn(Role):
         training.skipped_steps = update.steps_skipped
         losses = {"ssl": None, "common": None, "specific": None, **curve.final_losses()}
         provenance = Provenance(start.version, teacher, task.id, losses, training)
-        return StagedVersion.write(self.state, self.ledger, update.finish(), start.lineage, provenance)
+        model = update.finish()
+        consolidate(model, *inputs, pretrained=pretrained, device=self._device, task=task.id)
+        return StagedVersion.write(self.state, self.ledger, model, start.lineage, provenance)
 
     def _run_steps(self, task: Task, update: Update, curve: CurveRecorder, inputs_digest: str) -> None:
         stop, saved_at = self.context.stop, time.monotonic()

@@ -17,9 +17,9 @@ from stream_cssl.errors import DamagedDataError
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
 from stream_cssl.registry.card import Card, Lineage
-from stream_cssl.registry.files import read_for_training
+from stream_cssl.registry.files import Provenance, read_for_training
 from stream_cssl.registry.starting_weights import begin_lineage, starting_backbone, weights_name
-from stream_cssl.registry.versions import Provenance, StagedVersion, published_card, serving_then_older
+from stream_cssl.registry.versions import StagedVersion, published_card, serving_then_older
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout, refuse_change
 from stream_cssl.state.ledger import Ledger
@@ -52,7 +52,8 @@ class LineageKeeper:
 
     @cached_property
     def _backbone(self) -> nn.Module:
-        return starting_backbone(self._config)
+        config = self._config
+        return starting_backbone(config.encoder, config.chips.bands, config.input_size, config.train.seed)
 
     def publish_starting_weights(self) -> None:
         """Until a task has trained, keep the configured pretrained weights serving."""
@@ -114,7 +115,9 @@ class LineageKeeper:
         chips, layout = self._config.chips, ChipLayout.read(self._ledger)
         units = layout.units if layout else (REFLECTANCE,) * len(chips.bands)
         resolution = layout.resolution if layout else chips.resolution
-        return begin_lineage(self._config, self._backbone, units, resolution, self._first_chips)
+        return begin_lineage(
+            self._config.encoder, chips, self._config.input_size, self._backbone, units, resolution, self._first_chips
+        )
 
     def _first_chips(self) -> NDArray[np.float32]:
         return ShardReader(shard_of(self._state, feed_shards(self._ledger)[0])).pixels()

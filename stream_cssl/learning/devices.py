@@ -1,14 +1,18 @@
 """Choosing the device, and what is fast on it."""
 
+import os
+
 import torch
 from torch import Tensor
 
 from stream_cssl.errors import UserError
+from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.recipe import Recipe
 
 # Compiling costs about a minute, which a short task never earns back.
 _STEPS_WORTH_COMPILING = 1000
 _RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
+_ACTIVATIONS_SHARE_OF_MEMORY = 0.6
 
 
 def choose_device(name: str) -> torch.device:
@@ -34,6 +38,31 @@ def uses_compile(recipe: Recipe, device: torch.device, steps: int) -> bool:
     if recipe.compile == "auto":
         return device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING
     return recipe.compile
+
+
+def uses_recompute(recipe: Recipe, device: torch.device, encoder: Encoder, batch_size: int) -> bool:
+    """Judged on total memory, not on what is free, so that a machine always decides alike."""
+    if recipe.recompute != "auto":
+        return recipe.recompute
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    needed = 2 * batch_size * activation_bytes(encoder) / (2 if uses_bf16(recipe, device) else 1)
+    return bool(needed > _ACTIVATIONS_SHARE_OF_MEMORY * memory)
+
+
+def activation_bytes(encoder: Encoder) -> int:
+    """What the backward pass needs of one image, in fp32. The encoder must be trainable, and in eval mode."""
+    weights = {parameter.untyped_storage().data_ptr() for parameter in encoder.parameters()}
+    kept = {}
+
+    def keep(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
+        encoder.backbone(encoder.mean.new_zeros(1, len(encoder.mean), encoder.input_size, encoder.input_size))
+    return sum(storage.nbytes() for address, storage in kept.items() if address not in weights)
 
 
 def resident_if_it_fits(chips: Tensor, device: torch.device) -> Tensor:

@@ -21,15 +21,18 @@ class Model(nn.Module):
         self.encoder = encoder
         self.projector_size = projector_size
         self.projector = mlp(encoder.embedding_size, projector_size, layers=3)
+        self.method_state: dict[str, Tensor] = {}
 
     def training_state(self) -> dict[str, Tensor]:
         """All that the next task needs besides the encoder."""
-        return self.projector.state_dict(prefix="projector.")
+        method_state = {f"method.{name}": tensor for name, tensor in self.method_state.items()}
+        return self.projector.state_dict(prefix="projector.") | method_state
 
     @classmethod
     def restore(cls, encoder: Encoder, training_state: Mapping[str, Tensor]) -> "Model":
         model = cls(encoder, len(training_state["projector.0.weight"]))
         model.projector.load_state_dict(with_prefix_removed(training_state, "projector."))
+        model.method_state = with_prefix_removed(training_state, "method.")
         return model
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from stream_cssl.learning.losses import barlow_twins_loss
 from stream_cssl.learning.methods.base import Method, Outputs
@@ -19,11 +20,18 @@ class Objective:
     """Barlow Twins, plus the method's terms when there is a teacher."""
 
     def __init__(
-        self, student: Model, teacher: Model | None, method: Method | None, off_diagonal: float, compiled: bool
+        self,
+        student: Model,
+        teacher: Model | None,
+        method: Method | None,
+        off_diagonal: float,
+        compiled: bool,
+        recompute: bool = False,
     ) -> None:
         self._student, self._method, self._off_diagonal = student, method, off_diagonal
         self._teacher = teacher if method and method.reads_teacher else None
         backbone = student.encoder.backbone
+        self._recompute = recompute
         self._views_share_a_pass = not any(isinstance(m, BatchNorm) and m.training for m in backbone.modules())
         self._backbone: Callable[[Tensor], Tensor] = backbone
         self._teacher_backbone: Callable[[Tensor], Tensor] | None = self._teacher and self._teacher.encoder.backbone
@@ -35,7 +43,9 @@ class Objective:
     def __call__(self, views: Tensor, backbone_learns: bool) -> tuple[Tensor, dict[str, Tensor]]:
         """`views` holds every chip's first view, then every chip's second."""
         with torch.set_grad_enabled(backbone_learns):
-            if self._views_share_a_pass:
+            if self._recompute and backbone_learns:
+                features = tuple(checkpoint(self._backbone, view, use_reentrant=False) for view in views.chunk(2))
+            elif self._views_share_a_pass:
                 features = self._backbone(views).chunk(2)
             else:
                 features = tuple(self._backbone(view) for view in views.chunk(2))
@@ -51,6 +61,9 @@ class Objective:
             (added_1, terms_1), (added_2, terms_2) = self._method(first), self._method(second)
             loss = loss + (added_1 + added_2) / 2
             terms |= {name: (terms_1[name] + terms_2[name]) / 2 for name in terms_1}
+            with torch.set_grad_enabled(backbone_learns):
+                penalties = self._method.penalties(self._student.encoder.backbone)
+            loss, terms = loss + sum(penalties.values()), terms | penalties
         return loss, terms
 
 

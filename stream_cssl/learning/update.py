@@ -3,23 +3,19 @@
 import math
 from collections.abc import Mapping
 from copy import deepcopy
-from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
 
 from stream_cssl.learning.batches import Batches, derive_seed
-from stream_cssl.learning.devices import uses_bf16, uses_compile
+from stream_cssl.learning.devices import uses_bf16, uses_compile, uses_recompute
 from stream_cssl.learning.encoder import Encoder
-from stream_cssl.learning.methods import METHODS
-from stream_cssl.learning.methods.base import Method
+from stream_cssl.learning.methods.base import method_class
 from stream_cssl.learning.model import Model, with_prefix_removed
 from stream_cssl.learning.objective import BatchNorm, Objective
 from stream_cssl.learning.recipe import Recipe
-from stream_cssl.learning.views import make_views
+from stream_cssl.learning.views import view_pairs
 
-_RAMP_SHARE = 0.1
-_MAX_GRADIENT_NORM = 10.0
 _MAX_BAD_STEPS_IN_A_ROW = 20
 
 
@@ -45,7 +41,7 @@ class Update:
         device: torch.device,
         task: int,
     ) -> None:
-        self._recipe, self._device = recipe, device
+        self._recipe, self.device = recipe, device
         self._seed = derive_seed(recipe.seed, task)
         self._batches = Batches(chips, memory, recipe, device, self._seed)
         self.steps, self.batch_size = self._batches.steps, self._batches.size
@@ -57,20 +53,19 @@ class Update:
         torch.manual_seed(self._seed)
         self._student = _student_of(start, recipe.projector_size)
         teacher = deepcopy(start).eval().requires_grad_(False) if isinstance(start, Model) else None
-        method: Method | None = (
-            resolve_name(METHODS[recipe.method])(recipe, self._student, teacher) if teacher else None
-        )
+        self.recomputes = uses_recompute(recipe, device, self._student.encoder.eval(), self.batch_size)
+        method = method_class(recipe.method)(recipe, self._student, teacher) if teacher else None
         self.distils = method is not None and method.reads_teacher
         self._trained = nn.ModuleDict({"student": self._student} | ({"method": method} if method else {}))
         for module in filter(None, (self._trained, teacher)):
             module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._trained.train()
-        backbone = self._student.encoder.backbone
-        if pretrained:
+        self.backbone = backbone = self._student.encoder.backbone
+        if pretrained and recipe.freeze_batch_norm:
             for layer in backbone.modules():
                 if isinstance(layer, BatchNorm):
                     layer.eval()
-        self._objective = Objective(self._student, teacher, method, recipe.off_diagonal, self.compiled)
+        self._objective = Objective(self._student, teacher, method, recipe.off_diagonal, self.compiled, self.recomputes)
         self._statistics = [
             buffer for layer in self._trained.modules() if layer.training for buffer in layer.buffers(recurse=False)
         ]
@@ -88,19 +83,18 @@ class Update:
     def step(self) -> dict[str, float] | None:
         """Train on one batch and return the loss terms. A step that is not finite is undone, and returns None."""
         step = self.steps_taken
-        torch.manual_seed(derive_seed(self._seed, step))
         for group, peak, first in zip(
             self._optimiser.param_groups, self._peak_rates, (self._head_only_steps, 0), strict=True
         ):
-            group["lr"] = peak * _ramp_then_cosine(max(step - first, 0), self.steps - first)
-        views = make_views(self._batches.at(step).repeat(2, 1, 1, 1), self._student.encoder, self._recipe)
-        views = views.to(torch.bfloat16 if self.bf16 else torch.float32, memory_format=torch.channels_last)
-        statistics_before = [buffer.clone() for buffer in self._statistics]
-
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bf16):
-            loss, terms = self._objective(views, backbone_learns=step >= self._head_only_steps)
+            group["lr"] = peak * _ramp_then_cosine(max(step - first, 0), self.steps - first, self._recipe.warmup)
+        statistics_before = self._copy_statistics()
+        loss, terms = self.loss_at(step, backbone_learns=step >= self._head_only_steps)
+        statistics_after = self._copy_statistics() if self.recomputes else None
         loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._trained.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        if statistics_after:  # recomputing showed each view to BatchNorm a second time
+            self._set_statistics(statistics_after)
+        max_norm = self._recipe.max_gradient_norm or math.inf
+        norm = nn.utils.clip_grad_norm_(self._trained.parameters(), max_norm, foreach=True)
         # Running statistics can overflow while the loss stays finite, so they are checked too.
         statistics = torch.cat([buffer.flatten() for buffer in self._statistics if buffer.is_floating_point()])
         *values, check = torch.stack([*terms.values(), loss + norm + statistics.sum()]).tolist()
@@ -114,9 +108,22 @@ class Update:
         self._optimiser.zero_grad()
         return dict(zip(terms, values, strict=True)) if finite else None
 
+    def loss_at(self, step: int, backbone_learns: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
+        torch.manual_seed(derive_seed(self._seed, step))
+        views = view_pairs(self._batches.at(step), self._student.encoder, self._recipe)
+        views = views.to(torch.bfloat16 if self.bf16 else torch.float32, memory_format=torch.channels_last)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            return self._objective(views, backbone_learns)
+
+    def _copy_statistics(self) -> list[Tensor]:
+        return [buffer.clone() for buffer in self._statistics]
+
+    def _set_statistics(self, copies: list[Tensor]) -> None:
+        for buffer, copy in zip(self._statistics, copies, strict=True):
+            buffer.copy_(copy)
+
     def _undo(self, statistics_before: list[Tensor]) -> None:
-        for buffer, before in zip(self._statistics, statistics_before, strict=True):
-            buffer.copy_(before)
+        self._set_statistics(statistics_before)
         self.steps_skipped += 1
         self._bad_steps_in_a_row += 1
         if self._bad_steps_in_a_row >= min(_MAX_BAD_STEPS_IN_A_ROW, self.steps):
@@ -157,9 +164,10 @@ def _student_of(start: Encoder | Model, projector_size: int) -> Model:
     else:
         student = Model(deepcopy(start.encoder if isinstance(start, Model) else start), projector_size)
     student.encoder.backbone.requires_grad_(True)
+    student.method_state = {}
     return student
 
 
-def _ramp_then_cosine(step: int, steps: int) -> float:
-    ramp = max(round(_RAMP_SHARE * steps), 1)
+def _ramp_then_cosine(step: int, steps: int, ramp_share: float) -> float:
+    ramp = max(round(ramp_share * steps), 1)
     return (step + 1) / ramp if step < ramp else (1 + math.cos(math.pi * (step - ramp + 1) / (steps - ramp + 1))) / 2

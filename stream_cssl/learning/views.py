@@ -6,11 +6,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from stream_cssl.learning.barlow_views import barlow_views
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.recipe import Recipe
 
 _MAX_ASPECT = 4 / 3
 _BAND_JITTER_SHARE = 0.25  # band ratios carry the signal, so they move less than brightness does
+
+
+def view_pairs(chips: Tensor, encoder: Encoder, recipe: Recipe) -> Tensor:
+    """Every chip's first view, then every chip's second."""
+    if recipe.views == "barlow":
+        return barlow_views(chips, encoder)
+    return make_views(chips.repeat(2, 1, 1, 1), encoder, recipe)
 
 
 def make_views(chips: Tensor, encoder: Encoder, recipe: Recipe) -> Tensor:

@@ -1,9 +1,15 @@
 """card.json: all that one must know to use a version."""
 
+from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
+
+from stream_cssl.learning.recipe import Recipe
+
+if TYPE_CHECKING:
+    from stream_cssl.learning.update import Update
 
 CARD_FORMAT = 1
 
@@ -36,6 +42,18 @@ class Training(BaseModel):
     device: str
     precision: str
     recipe: dict[str, Any]
+
+    @classmethod
+    def of(cls, update: "Update", recipe: Recipe, chips: int, replayed_chips: int) -> "Training":
+        return cls(
+            chips=chips,
+            replayed_chips=replayed_chips,
+            steps=update.steps,
+            skipped_steps=update.steps_skipped,
+            device=update.device.type,
+            precision="bf16" if update.bf16 else "fp32",
+            recipe=asdict(recipe),
+        )
 
 
 class Card(Lineage):

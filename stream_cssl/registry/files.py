@@ -1,6 +1,8 @@
-"""Reading a version's folder. It needs no ledger, so it can be copied anywhere."""
+"""A version's folder. It needs no ledger, so it can be copied anywhere."""
 
 import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 
@@ -10,10 +12,41 @@ from stream_cssl.errors import DamagedDataError, UserError
 from stream_cssl.learning.backbones import random_backbone
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
-from stream_cssl.registry.card import CARD_FORMAT, Card
-from stream_cssl.registry.tensors import read_tensors
+from stream_cssl.registry.card import CARD_FORMAT, Card, Lineage, Training
+from stream_cssl.registry.tensors import read_tensors, tensors_to_bytes
+from stream_cssl.state.durable import checksum
 
 CARD_FILE, MODEL_FILE, TRAINING_FILE = "card.json", "model.safetensors", "training.safetensors"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    parent: str | None = None
+    teacher: str | None = None
+    task: int | None = None
+    losses: dict[str, float | None] | None = None
+    training: Training | None = None
+
+
+def version_files(
+    name: str, model: Encoder | Model, lineage: Lineage, provenance: Provenance
+) -> tuple[Card, dict[str, bytes]]:
+    encoder, training_state = (model.encoder, model.training_state()) if isinstance(model, Model) else (model, {})
+    files = {MODEL_FILE: tensors_to_bytes(encoder.state_dict()), TRAINING_FILE: tensors_to_bytes(training_state)}
+    model_checksum = checksum(files[MODEL_FILE])
+    card = Card(
+        **dict(lineage),
+        **vars(provenance),
+        version=name,
+        created=datetime.now(UTC),
+        embedding_size=encoder.embedding_size,
+        # With an identity map, each version is a space of its own.
+        space=f"{name}-{model_checksum[-8:]}",
+        checksum=model_checksum,
+        training_checksum=checksum(files[TRAINING_FILE]),
+    )
+    files[CARD_FILE] = card.model_dump_json(indent=2).encode() + b"\n"
+    return card, files
 
 
 def load_encoder(path: str | PathLike[str]) -> Encoder:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from stream_cssl.config.schema import Config, EncoderSettings
+from stream_cssl.config.schema import EncoderSettings
 from stream_cssl.errors import UserError
 from stream_cssl.learning.backbones import pretrained_backbone, random_backbone
 from stream_cssl.learning.encoder import Encoder
@@ -18,6 +18,7 @@ from stream_cssl.registry.card import Lineage, Normalisation
 from stream_cssl_connectors.errors import printable
 from stream_cssl_connectors.scene import BRIGHTNESS, REFLECTANCE
 from stream_cssl_connectors.sensors import VISIBLE_BANDS, common_name
+from stream_cssl_connectors.settings import ChipSettings
 
 # The reflectance that a true-colour rendering shows as white. Land is about twice as bright in the infrared.
 _VISIBLE_WHITE, _INFRARED_WHITE = 0.3, 0.6
@@ -46,10 +47,9 @@ def weights_name(settings: EncoderSettings) -> str | None:
     return known[0] if "." in weights or default is None else f"{architecture}.{default.tag}"
 
 
-def starting_backbone(config: Config) -> nn.Module:
-    settings, size = config.encoder, config.input_size
-    name, bands = weights_name(settings), [common_name(band) for band in config.chips.bands]
-    torch.manual_seed(config.train.seed)
+def starting_backbone(settings: EncoderSettings, band_names: Sequence[str], size: int, seed: int) -> nn.Module:
+    name, bands = weights_name(settings), [common_name(band) for band in band_names]
+    torch.manual_seed(seed)
     try:
         backbone = random_backbone(settings.architecture, len(bands), size).eval()
         with torch.no_grad():
@@ -76,28 +76,29 @@ def starting_backbone(config: Config) -> nn.Module:
 
 
 def begin_lineage(
-    config: Config,
+    settings: EncoderSettings,
+    chips: ChipSettings,
+    input_size: int,
     backbone: nn.Module,
     units: tuple[str, ...],
     resolution: float | None,
     first_chips: Callable[[], NDArray[np.float32]],
 ) -> tuple[Encoder, Lineage]:
-    settings = config.encoder
     if settings.mean and settings.std:
         normalisation = Normalisation(mean=settings.mean, std=settings.std)
     else:
-        normalisation = _normalisation(backbone, config.chips.bands, units, first_chips)
+        normalisation = _normalisation(backbone, chips.bands, units, first_chips)
     lineage = Lineage(
         backbone=settings.architecture,
         weights=weights_name(settings),
-        input_size=config.input_size,
-        bands=config.chips.bands,
+        input_size=input_size,
+        bands=chips.bands,
         units=units,
         normalisation=normalisation,
-        chip_size=config.chips.size,
+        chip_size=chips.size,
         resolution=resolution,
     )
-    return Encoder(backbone, normalisation.mean, normalisation.std, config.input_size), lineage
+    return Encoder(backbone, normalisation.mean, normalisation.std, input_size), lineage
 
 
 def _normalisation(

@@ -2,14 +2,12 @@
 
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
-from stream_cssl.registry.card import Card, Lineage, Training
-from stream_cssl.registry.files import CARD_FILE, MODEL_FILE, TRAINING_FILE, parse_card
-from stream_cssl.registry.tensors import tensors_to_bytes
+from stream_cssl.registry.card import Card, Lineage
+from stream_cssl.registry.files import CARD_FILE, Provenance, parse_card, version_files
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.durable import checksum, move_into_place, read_checked, remove, write_files
 from stream_cssl.state.ledger import Ledger
@@ -17,15 +15,6 @@ from stream_cssl.state.ledger import Ledger
 
 class UnknownVersionError(LookupError):
     pass
-
-
-@dataclass(frozen=True)
-class Provenance:
-    parent: str | None = None
-    teacher: str | None = None
-    task: int | None = None
-    losses: dict[str, float | None] | None = None
-    training: Training | None = None
 
 
 @dataclass(frozen=True)
@@ -38,22 +27,8 @@ class StagedVersion:
     def write(
         cls, state: StateDirectory, ledger: Ledger, model: Encoder | Model, lineage: Lineage, provenance: Provenance
     ) -> "StagedVersion":
-        encoder, training_state = (model.encoder, model.training_state()) if isinstance(model, Model) else (model, {})
-        files = {MODEL_FILE: tensors_to_bytes(encoder.state_dict()), TRAINING_FILE: tensors_to_bytes(training_state)}
         name = _next_name(ledger, trained=provenance.task is not None)
-        model_checksum = checksum(files[MODEL_FILE])
-        card = Card(
-            **dict(lineage),
-            **vars(provenance),
-            version=name,
-            created=datetime.now(UTC),
-            embedding_size=encoder.embedding_size,
-            # With an identity map, each version is a space of its own.
-            space=f"{name}-{model_checksum[-8:]}",
-            checksum=model_checksum,
-            training_checksum=checksum(files[TRAINING_FILE]),
-        )
-        files[CARD_FILE] = card.model_dump_json(indent=2).encode() + b"\n"
+        card, files = version_files(name, model, lineage, provenance)
         write_files(state.staging("learn") / name, files)
         return cls(state.staging("learn") / name, card, checksum(files[CARD_FILE]))
 

@@ -68,7 +68,7 @@ def test_one_task_bound_moves_the_others_default(load):
         (MINIMAL + "batch_size: 3", r"`train\.batch_size`"),
         (MINIMAL + "    colections: [a]", r"sources\[0\]\.colections.*`collections`"),
         (MINIMAL + "train: {epochs: 0}", r"train\.epochs: should be greater than or equal to 1, not 0"),
-        (MINIMAL + "train: {method: simclr}", "`method` to one of: decoupled"),
+        (MINIMAL + "train: {method: simclr}", "`method` to one of: .*decoupled"),
         (MINIMAL + "chips: {min_clear: 90}", r"chips\.min_clear: should be less than or equal to 1"),
         (MINIMAL + "chips: 64", "chips: should hold `key: value`"),
         (MINIMAL + "chips: {bands: [red, Red]}", "listed twice"),

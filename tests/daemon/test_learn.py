@@ -44,6 +44,13 @@ def stop_after(feed, steps, monkeypatch):
         feed.run("learn", context)
 
 
+@pytest.mark.parametrize(("method", "term"), [("cbt", "ewc"), ("cassle", "distillation")])
+def test_the_benchmarks_other_methods_run_in_the_daemon(feed, method, term):
+    feed.configure(train={"method": method})
+    assert stocked(feed).learn()["serving"] == "v0002"
+    assert feed.card("v0002")["losses"][term] > 0
+
+
 def test_each_task_publishes_a_version_distilled_from_the_last(feed):
     status = stocked(feed, 3).learn()
     assert (status["tasks"], status["versions"], status["serving"]) == (3, 3, "v0003")

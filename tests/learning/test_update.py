@@ -1,3 +1,4 @@
+import os
 from copy import deepcopy
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from torch._dynamo.exc import TorchDynamoException
 from stream_cssl.errors import UserError
 from stream_cssl.learning.backbones import random_backbone
 from stream_cssl.learning.batches import Batches
-from stream_cssl.learning.devices import choose_device, uses_bf16
+from stream_cssl.learning.devices import choose_device, uses_bf16, uses_recompute
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.losses import barlow_twins_loss, decoupled_distillation_loss
 from stream_cssl.learning.methods.decoupled import Decoupled
@@ -166,6 +167,26 @@ def test_other_backbones_and_band_counts_train(backbone, bands):
 
 def test_finetune_adds_no_terms():
     assert set(update(teacher(), replace(RECIPE, method="finetune")).step()) == {"ssl"}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_recomputing_activations_changes_no_result(device):
+    kept, recomputed = (update(teacher(), replace(RECIPE, recompute=r, steps=3), device=device) for r in (False, True))
+    run(kept), run(recomputed)
+    tolerance = 0 if device == "cpu" else 0.05
+    torch.testing.assert_close(snapshot(recomputed), snapshot(kept), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("gigabytes", "recomputes"), [(24, True), (48, False)])
+def test_the_papers_batch_is_recomputed_only_where_it_does_not_fit(monkeypatch, gigabytes, recomputes):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": gigabytes, "SC_PAGE_SIZE": 10**9}.get)
+    resnet50 = Encoder(random_backbone("resnet50", 3, 224), [0.5] * 3, [0.3] * 3, 224)
+    assert uses_recompute(RECIPE, CPU, resnet50, 128) == recomputes
+
+
+def test_eight_bit_chips_train_as_brightness():
+    eight_bit = (255 * chips()).byte()
+    assert update(encoder(), data=eight_bit).step() == update(encoder(), data=eight_bit / 255).step()
 
 
 def test_batches_mix_in_the_memory_and_cover_the_task():

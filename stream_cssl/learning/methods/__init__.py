@@ -2,6 +2,8 @@
 
 # Names, not classes, so that a config can be checked without importing torch.
 METHODS = {
-    "decoupled": "stream_cssl.learning.methods.decoupled:Decoupled",
     "finetune": "stream_cssl.learning.methods.base:Method",
+    "cbt": "stream_cssl.learning.methods.cbt:ContinualBarlowTwins",
+    "cassle": "stream_cssl.learning.methods.cassle:Cassle",
+    "decoupled": "stream_cssl.learning.methods.decoupled:Decoupled",
 }

@@ -1,5 +1,3 @@
-import math
-
 from torch import Tensor
 
 from stream_cssl.learning.losses import decoupled_terms
@@ -17,12 +15,12 @@ class Decoupled(Method):
         super().__init__(recipe, student, teacher)
         size = teacher.projector_size
         self.predictor = mlp(student.encoder.embedding_size, size, layers=2)
-        self.common = math.floor(round(recipe.common_share * size, 6))
-        self.off_diagonal = recipe.off_diagonal
+        self.common = recipe.common_features(size)
+        self.off_diagonal, self.specific_weight = recipe.off_diagonal, recipe.specific_weight
 
     def forward(self, view: Outputs) -> tuple[Tensor, dict[str, Tensor]]:
         assert view.teacher_projection is not None
         common, specific = decoupled_terms(
             self.predictor(view.features), view.teacher_projection, self.common, self.off_diagonal
         )
-        return (common + specific) / 2, {"common": common, "specific": specific}
+        return (common + self.specific_weight * specific) / 2, {"common": common, "specific": specific}
