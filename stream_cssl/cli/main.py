@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from stream_cssl.cli.benchmark import replay_benchmark
 from stream_cssl.error_messages import plain_message
 
 app = typer.Typer(
@@ -133,6 +134,7 @@ def retry_quarantine(
     retry_quarantined(config, item)
 
 
+app.command()(replay_benchmark)
 app.add_typer(quarantine, name="quarantine")
 
 

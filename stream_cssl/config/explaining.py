@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from stream_cssl.config.schema import Config
@@ -24,9 +24,9 @@ _EXAMPLES = {
 }
 
 
-def explain(error: ValidationError, settings: dict[str, Any]) -> list[str]:
+def explain(error: ValidationError, settings: dict[str, Any], root: type[BaseModel] = Config) -> list[str]:
     return [
-        printable(f"{_key(problem)}: {_advice(problem, settings)}")
+        printable(f"{_key(problem)}: {_advice(problem, settings, root)}")
         for problem in error.errors()
         # A list of bad entries is not "too short".
         if not (problem["type"] == "too_short" and problem["input"])
@@ -37,10 +37,10 @@ def _key(problem: ErrorDetails) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
 
 
-def _advice(problem: ErrorDetails, settings: dict[str, Any]) -> str:
+def _advice(problem: ErrorDetails, settings: dict[str, Any], root: type[BaseModel]) -> str:
     place, key = problem["loc"][:-1], problem["loc"][-1]
     if problem["type"] in _UNKNOWN_KEY:
-        return f"unknown key; {_suggest(str(key), _keys_at(place, settings), 'sources' in place)}"
+        return f"unknown key; {_suggest(str(key), _keys_at(place, settings, root), 'sources' in place, root)}"
     if problem["type"] == "missing":
         if isinstance(key, int):
             return "is missing; give [west, south, east, north]"
@@ -48,7 +48,8 @@ def _advice(problem: ErrorDetails, settings: dict[str, Any]) -> str:
     if problem["type"] == "value_error":
         return problem["msg"].removeprefix("Value error, ")
     if problem["type"] in ("model_type", "dataclass_type"):
-        return f"should hold `key: value` settings, such as {', '.join(_keys_at(problem['loc'], settings)[:3])}"
+        examples = ", ".join(_keys_at(problem["loc"], settings, root)[:3])
+        return f"should hold `key: value` settings, such as {examples}"
     if problem["type"] == "dict_type":  # what was given in its place may be a token
         return "should hold `key: value` pairs"
     if problem["type"] == "tuple_type":
@@ -59,10 +60,11 @@ def _advice(problem: ErrorDetails, settings: dict[str, Any]) -> str:
     return problem["msg"].removeprefix("Input ").replace("Tuple", "the list") + given
 
 
-def _suggest(key: str, neighbours: list[str], in_a_source: bool) -> str:
+def _suggest(key: str, neighbours: list[str], in_a_source: bool, root: type[BaseModel]) -> str:
     close = get_close_matches(key.replace("-", "_"), neighbours, n=1, cutoff=0.7)
-    sections = {name: _names(field.annotation) for name, field in Config.model_fields.items()}
-    sections["sources"] = [] if in_a_source else list(StacSettings.model_fields)
+    sections = {name: _names(field.annotation) for name, field in root.model_fields.items()}
+    if "sources" in sections:
+        sections["sources"] = [] if in_a_source else list(StacSettings.model_fields)
     homes = [f"`{home}.{key}`" for home in sections if key in sections[home]]
     homes += [f"`{key}` at the top level"] * (key in sections)
     if homes or close:
@@ -70,9 +72,9 @@ def _suggest(key: str, neighbours: list[str], in_a_source: bool) -> str:
     return f"remove it, or use one of: {', '.join(neighbours)}"
 
 
-def _keys_at(place: Sequence[int | str], settings: dict[str, Any]) -> list[str]:
+def _keys_at(place: Sequence[int | str], settings: dict[str, Any], root: type[BaseModel]) -> list[str]:
     """The keys that belong there."""
-    kind: Any = Config
+    kind: Any = root
     if place[:1] == ("sources",) and len(place) > 1:
         kind, place = settings_class(settings["sources"][place[1]].get("type")), place[2:]
     for step in place:

@@ -24,10 +24,13 @@ def _by_type(given: object, info: ValidationInfo) -> SourceSettings:
 AnySource = Annotated[SerializeAsAny[SourceSettings], PlainValidator(_by_type)]
 
 
-class BufferSettings(Settings):
-    max_size: ByteSize = Field(ByteSize(50 * 10**9), gt=0)
+class MemorySettings(Settings):
     memory_chips: int = Field(10_000, ge=0)
     memory_share: float = Field(0.1, ge=0, le=1)
+
+
+class BufferSettings(MemorySettings):
+    max_size: ByteSize = Field(ByteSize(50 * 10**9), gt=0)
 
 
 class IngestSettings(Settings):

@@ -1,0 +1,1 @@
+"""Scoring embeddings against labels, and continual learners over their tasks."""

@@ -1,0 +1,36 @@
+"""k-nearest-neighbour accuracy by cosine similarity."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_QUERIES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Labelled:
+    embeddings: Tensor
+    labels: Tensor
+
+    def of_classes(self, classes: Tensor) -> "Labelled":
+        chosen = torch.isin(self.labels, classes)
+        return Labelled(self.embeddings[chosen], self.labels[chosen])
+
+    def accuracy(self, predicted: Tensor) -> float:
+        return 100 * int((predicted == self.labels).sum()) / len(self.labels)
+
+
+def knn_accuracy(bank: Labelled, queries: Labelled, neighbours: int) -> float:
+    """In percent. Each neighbour has one vote, and a tie goes to the class with the nearest."""
+    neighbours = min(neighbours, len(bank.labels))
+    directions = functional.normalize(bank.embeddings)
+    # The bonuses sum to less than one vote, and each outweighs all that follow it.
+    votes = 1 + 0.5 ** torch.arange(2, neighbours + 2, dtype=torch.float64)
+    predicted = []
+    for part in queries.embeddings.split(_QUERIES_AT_ONCE):
+        nearest = bank.labels[(part @ directions.T).topk(neighbours).indices]
+        tally = votes.new_zeros(len(part), int(bank.labels.max()) + 1)
+        predicted.append(tally.scatter_add_(1, nearest, votes.expand_as(nearest)).argmax(1))
+    return queries.accuracy(torch.cat(predicted))

@@ -1,0 +1,1 @@
+"""The papers' experiments, offline, on the daemon's own update."""
