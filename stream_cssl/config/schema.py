@@ -13,6 +13,9 @@ from stream_cssl_connectors.source import SourceSettings
 
 _WEIGHTS_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 _MIN_CHIPS, _MAX_CHIPS = 2000, 20_000
+CHECKPOINT_EVERY = timedelta(minutes=2)
+
+DeviceName = Annotated[Literal["auto", "cuda", "cpu"], AnyCase]
 
 
 def _by_type(given: object, info: ValidationInfo) -> SourceSettings:
@@ -85,6 +88,11 @@ class EncoderSettings(Settings):
         named = self.weights if isinstance(self.weights, str) and self.weights != "default" else "resnet18"
         return (self.backbone or named).partition(".")[0]
 
+    def statistics_fit(self, bands: int) -> bool:
+        """Whether `mean` and `std` are both left out, or both have a value for every band."""
+        given = self.mean, self.std
+        return not any(given) or {len(values or ()) for values in given} == {bands}
+
     @model_validator(mode="after")
     def _check_match(self) -> Self:
         if isinstance(self.weights, str) and self.weights.partition(".")[0] not in ("default", self.architecture):
@@ -113,8 +121,8 @@ class Config(Settings):
     encoder: EncoderSettings = EncoderSettings()
     train: Recipe = Recipe()
     serve: ServeSettings = ServeSettings()
-    device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
-    checkpoint_every: Duration = timedelta(minutes=2)
+    device: DeviceName = "auto"
+    checkpoint_every: Duration = CHECKPOINT_EVERY
 
     @property
     def input_size(self) -> int:
@@ -137,8 +145,7 @@ class Config(Settings):
     @field_validator("encoder")
     @classmethod
     def _check_statistics(cls, encoder: EncoderSettings, info: ValidationInfo) -> EncoderSettings:
-        given = [encoder.mean, encoder.std]
-        if any(given) and "chips" in info.data and {len(v or ()) for v in given} != {len(info.data["chips"].bands)}:
+        if "chips" in info.data and not encoder.statistics_fit(len(info.data["chips"].bands)):
             raise ValueError("give both `mean` and `std`, each with one value for every band in `chips.bands`")
         return encoder
 

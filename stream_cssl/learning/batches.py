@@ -48,7 +48,7 @@ class Batches:
     def __init__(self, chips: Tensor, memory: Tensor | None, recipe: Recipe, device: torch.device, seed: int) -> None:
         if len(chips) < MIN_CHIPS:
             raise ValueError(f"a task needs at least {MIN_CHIPS} chips")
-        plan = BatchPlan.of(recipe, len(chips), 0 if memory is None else len(memory))
+        self.plan = plan = BatchPlan.of(recipe, len(chips), 0 if memory is None else len(memory))
         fresh, replayed, self.size, self.steps = plan.fresh, plan.replayed, plan.size, plan.steps
         self._device = device
         self._pools = [_ShuffledPool(resident_if_it_fits(chips, device), fresh, derive_seed(seed, "task"))]

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from stream_cssl.learning.batches import BatchPlan
 from stream_cssl.learning.methods.base import method_class
 from stream_cssl.learning.model import Model
 from stream_cssl.learning.recipe import Recipe
@@ -27,7 +26,6 @@ def consolidate(
     if method.consolidates:
         plain = replace(recipe, method="finetune", compile=False)
         rehearsal = Update(model, chips, memory, plain, pretrained=pretrained, device=device, task=task)
-        plan = BatchPlan.of(recipe, len(chips), 0 if memory is None else len(memory))
-        losses = (rehearsal.loss_at(step)[0] for step in range(plan.rehearsed_steps))
+        losses = (rehearsal.loss_at(step)[0] for step in range(rehearsal.plan.rehearsed_steps))
         state = method.state_for_next_task(rehearsal.backbone, losses)
         model.method_state = {name: tensor.cpu() for name, tensor in state.items()}

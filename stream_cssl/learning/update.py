@@ -44,6 +44,7 @@ class Update:
         self._recipe, self.device = recipe, device
         self._seed = derive_seed(recipe.seed, task)
         self._batches = Batches(chips, memory, recipe, device, self._seed)
+        self.plan = self._batches.plan
         self.steps, self.batch_size = self._batches.steps, self._batches.size
         self.steps_taken = self.steps_skipped = self._bad_steps_in_a_row = 0
         self._head_only_steps = int(recipe.head_warmup * self.steps) if pretrained else 0

@@ -41,8 +41,7 @@ class Benchmark:
         side = settings.data.image_size or settings.input_size
         usual_bands = folders.known.bands if folders.known else ()
         self._format = survey(self._split.files, side, settings.data.bands, usual_bands)
-        statistics = settings.encoder.mean, settings.encoder.std
-        if any(statistics) and {len(values or ()) for values in statistics} != {len(self._format.bands)}:
+        if not settings.encoder.statistics_fit(len(self._format.bands)):
             raise UserError(f"give both `encoder.mean` and `encoder.std`, each with {len(self._format.bands)} values")
         self._cache = ImageCache(request.cache, self._split.files, self._format)
         self._chains = plan_chains(settings, request.methods, request.studies, request.seeds)

@@ -1,12 +1,11 @@
 """Every setting of a benchmark. `encoder`, `train` and `buffer` are the daemon's."""
 
 import math
-from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from stream_cssl.config.schema import EncoderSettings, MemorySettings
+from stream_cssl.config.schema import CHECKPOINT_EVERY, DeviceName, EncoderSettings, MemorySettings
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl_connectors.settings import AnyCase, BandNames, Duration, Settings
 
@@ -46,8 +45,8 @@ class BenchmarkSettings(Settings):
     train: Recipe = Recipe()
     buffer: MemorySettings = MemorySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
-    checkpoint_every: Duration = timedelta(minutes=2)
+    device: DeviceName = "auto"
+    checkpoint_every: Duration = CHECKPOINT_EVERY
 
     @property
     def input_size(self) -> int:

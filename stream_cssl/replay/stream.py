@@ -28,6 +28,5 @@ class TaskStream:
         nothing = self._memory_before[0]
         if stage.joint:
             return torch.cat(list(self._task_rows[: stage.task])), nothing
-        return self._task_rows[stage.task - 1], self._memory_before[
-            stage.task - 1
-        ] if stage.recipe.replay_share else nothing
+        memory = self._memory_before[stage.task - 1] if stage.recipe.replay_share else nothing
+        return self._task_rows[stage.task - 1], memory

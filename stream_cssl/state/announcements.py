@@ -108,8 +108,8 @@ def unread(ledger: Ledger, source: str) -> int:
     )
 
 
-def close_round(ledger: Ledger, sources: Sequence[SourceRecord]) -> int:
-    """Give these sources' newly listed scenes their place in the queue, and return how many. Call in a transaction."""
+def close_round(ledger: Ledger, sources: Sequence[SourceRecord]) -> None:
+    """Give these sources' newly listed scenes their place in the queue. Call in a transaction."""
     waiting = "SELECT id FROM scenes WHERE state = 'pending' AND round IS NULL AND source = ? ORDER BY id"
     last = shared = ledger.total("polling_rounds") + 1
     places = []
@@ -121,4 +121,3 @@ def close_round(ledger: Ledger, sources: Sequence[SourceRecord]) -> int:
     if places:
         ledger.execute_many("UPDATE scenes SET round = ? WHERE id = ?", places)
         ledger.count("polling_rounds", last - shared + 1)
-    return len(places)
