@@ -117,6 +117,8 @@ def gate(port, broker_port, certificate, user, password):
                 socket.create_connection(("127.0.0.1", broker_port)) as broker,
             ):
                 is_open = log_in(client, broker)
+                if not is_open:
+                    client.recv(1)  # hanging up at once can make the client drop the refusal unread
                 while is_open:
                     for ready in select.select([client, broker], [], [])[0]:
                         is_open = piece = ready.recv(2**20)
