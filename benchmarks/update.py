@@ -36,7 +36,7 @@ def main() -> None:
         Recipe(epochs=1, batch_size=arguments.batch_size, head_warmup=0, precision=precision, compile=compiled)
         for precision in ("fp32", "bf16")
         for compiled in (False, True)
-        if (precision == "fp32" or uses_bf16(Recipe(), device)) and not (compiled and arguments.no_compile)
+        if (precision == "fp32" or uses_bf16("auto", device)) and not (compiled and arguments.no_compile)
     ]
     for recipe in recipes:
         update = Update(teacher, chips, None, recipe, pretrained=True, device=device, task=2)

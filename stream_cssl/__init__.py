@@ -8,10 +8,16 @@ if TYPE_CHECKING:
     from stream_cssl.buffer.view import open_buffer
     from stream_cssl.errors import UserError
     from stream_cssl.registry.files import load_encoder
+    from stream_cssl.registry.segmenters import load_segmenter
 
-__all__ = ["UserError", "load_encoder", "losses", "open_buffer"]
+__all__ = ["UserError", "load_encoder", "load_segmenter", "losses", "open_buffer"]
 
-_HOMES = {"open_buffer": "buffer.view", "load_encoder": "registry.files", "UserError": "errors"}
+_HOMES = {
+    "open_buffer": "buffer.view",
+    "load_encoder": "registry.files",
+    "load_segmenter": "registry.segmenters",
+    "UserError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

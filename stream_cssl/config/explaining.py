@@ -62,7 +62,7 @@ def _advice(problem: ErrorDetails, settings: dict[str, Any], root: type[BaseMode
 
 def _suggest(key: str, neighbours: list[str], in_a_source: bool, root: type[BaseModel]) -> str:
     close = get_close_matches(key.replace("-", "_"), neighbours, n=1, cutoff=0.7)
-    sections = {name: _names(field.annotation) for name, field in root.model_fields.items()}
+    sections = {name: keys_of(field.annotation) for name, field in root.model_fields.items()}
     if "sources" in sections:
         sections["sources"] = [] if in_a_source else list(StacSettings.model_fields)
     homes = [f"`{home}.{key}`" for home in sections if key in sections[home]]
@@ -80,9 +80,9 @@ def _keys_at(place: Sequence[int | str], settings: dict[str, Any], root: type[Ba
     for step in place:
         if step in getattr(kind, "model_fields", ()):  # any other step is the key of a mapping
             kind = kind.model_fields[step].annotation
-            kind = next((part for part in (kind, *get_args(kind)) if _names(part)), None)
-    return _names(kind)
+            kind = next((part for part in (kind, *get_args(kind)) if keys_of(part)), None)
+    return keys_of(kind)
 
 
-def _names(kind: Any) -> list[str]:
+def keys_of(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)] if is_dataclass(kind) else list(getattr(kind, "model_fields", ()))

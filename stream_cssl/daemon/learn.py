@@ -18,8 +18,9 @@ from stream_cssl.errors import UserError
 from stream_cssl.learning.batches import MIN_CHIPS, derive_seed
 from stream_cssl.learning.consolidation import consolidate
 from stream_cssl.learning.devices import choose_device
+from stream_cssl.learning.optimising import DivergedError
 from stream_cssl.learning.replay import choose_memory
-from stream_cssl.learning.update import DivergedError, Update
+from stream_cssl.learning.update import Update
 from stream_cssl.registry.card import Training
 from stream_cssl.registry.files import Provenance
 from stream_cssl.registry.versions import StagedVersion, remove_uncommitted_version

@@ -10,8 +10,13 @@ from torch import Tensor, nn
 _COLOURS = ("red", "green", "blue")
 
 
-def random_backbone(name: str, bands: int, input_size: int) -> nn.Module:
-    return _create(name, bands, input_size)
+def random_backbone(name: str, bands: int, input_size: int, **options: Any) -> nn.Module:
+    return _create(name, bands, input_size, **options)
+
+
+def fixes_input_size(name: str) -> bool:
+    config = timm.get_pretrained_cfg(name)
+    return bool(config and config.fixed_input_size)
 
 
 def pretrained_backbone(
@@ -57,7 +62,6 @@ def colour_mix(bands: Sequence[str]) -> Tensor:
 
 
 def _create(name: str, bands: int, input_size: int, **options: Any) -> nn.Module:
-    config = timm.get_pretrained_cfg(name)
-    if config and config.fixed_input_size:
+    if fixes_input_size(name):
         options["img_size"] = input_size
     return timm.create_model(name, in_chans=bands, num_classes=0, **options)

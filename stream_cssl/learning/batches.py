@@ -21,6 +21,11 @@ def as_float(chips: Tensor) -> Tensor:
     return chips / 255 if chips.dtype == torch.uint8 else chips
 
 
+def filled(image: Tensor) -> Tensor:
+    """With each band's mean in place of NaN."""
+    return torch.where(image.isnan(), image.nanmean((1, 2), keepdim=True).nan_to_num(), image)
+
+
 @dataclass(frozen=True)
 class BatchPlan:
     fresh: int
@@ -51,15 +56,15 @@ class Batches:
         self.plan = plan = BatchPlan.of(recipe, len(chips), 0 if memory is None else len(memory))
         fresh, replayed, self.size, self.steps = plan.fresh, plan.replayed, plan.size, plan.steps
         self._device = device
-        self._pools = [_ShuffledPool(resident_if_it_fits(chips, device), fresh, derive_seed(seed, "task"))]
+        self._pools = [ShuffledPool(resident_if_it_fits(chips, device), fresh, derive_seed(seed, "task"))]
         if memory is not None and replayed:
-            self._pools.append(_ShuffledPool(resident_if_it_fits(memory, device), replayed, derive_seed(seed, "past")))
+            self._pools.append(ShuffledPool(resident_if_it_fits(memory, device), replayed, derive_seed(seed, "past")))
 
     def at(self, step: int) -> Tensor:
         return as_float(torch.cat([pool.at(step).to(self._device) for pool in self._pools]))
 
 
-class _ShuffledPool:
+class ShuffledPool:
     def __init__(self, chips: Tensor, per_step: int, seed: int) -> None:
         self._chips, self._per_step, self._seed = chips, per_step, seed
         self._epoch, self._order = -1, torch.empty(0)

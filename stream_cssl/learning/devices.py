@@ -1,13 +1,16 @@
 """Choosing the device, and what is fast on it."""
 
 import os
+from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stream_cssl.errors import UserError
 from stream_cssl.learning.encoder import Encoder
-from stream_cssl.learning.recipe import Recipe
+from stream_cssl.learning.recipe import Precision, Recipe
+
+Network = TypeVar("Network", bound=nn.Module)
 
 # Compiling costs about a minute, which a short task never earns back.
 _STEPS_WORTH_COMPILING = 1000
@@ -25,10 +28,16 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
-def uses_bf16(recipe: Recipe, device: torch.device) -> bool:
+def place(module: Network, device: torch.device) -> Network:
+    """Convolutions are fastest with channels last, on both kinds of device."""
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module
+
+
+def uses_bf16(precision: Precision, device: torch.device) -> bool:
     """Emulated bf16 is many times slower than fp32, so `auto` asks for native support."""
-    if recipe.precision != "auto":
-        return recipe.precision == "bf16"
+    if precision != "auto":
+        return precision == "bf16"
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available())
@@ -48,7 +57,7 @@ def uses_recompute(recipe: Recipe, device: torch.device, encoder: Encoder, batch
         memory = torch.cuda.get_device_properties(device).total_memory
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    needed = 2 * batch_size * activation_bytes(encoder) / (2 if uses_bf16(recipe, device) else 1)
+    needed = 2 * batch_size * activation_bytes(encoder) / (2 if uses_bf16(recipe.precision, device) else 1)
     return bool(needed > _ACTIVATIONS_SHARE_OF_MEMORY * memory)
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 
-def squared_gradients(module: nn.Module, losses: Iterable[Tensor]) -> dict[str, Tensor]:
-    """Each parameter's squared gradient, averaged over the batches' losses. Non-finite batches are left out."""
+def mean_gradients(module: nn.Module, losses: Iterable[Tensor], power: int) -> dict[str, Tensor]:
+    """Each parameter's absolute gradient to that power, averaged over the batches' losses that are finite."""
     parameters = dict(module.named_parameters())
     sums, batches = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}, 0
     for loss in losses:
@@ -15,7 +15,7 @@ def squared_gradients(module: nn.Module, losses: Iterable[Tensor]) -> dict[str, 
         if nn.utils.get_total_norm(gradients).square().isfinite():
             batches += 1
             for total, gradient in zip(sums.values(), gradients, strict=True):
-                total.addcmul_(gradient, gradient)
+                total.add_(gradient.abs().pow_(power))
     return {name: total / max(batches, 1) for name, total in sums.items()}
 
 

@@ -16,6 +16,12 @@ logger = logging.getLogger(__name__)
 BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
+def freeze_batch_norm(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, BatchNorm):
+            layer.eval()
+
+
 class Objective:
     """Barlow Twins, plus the method's terms when there is a teacher."""
 

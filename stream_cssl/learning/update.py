@@ -8,19 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from stream_cssl.learning.batches import Batches, derive_seed
-from stream_cssl.learning.devices import uses_bf16, uses_compile, uses_recompute
+from stream_cssl.learning.devices import place, uses_bf16, uses_compile, uses_recompute
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.methods.base import method_class
 from stream_cssl.learning.model import Model, with_prefix_removed
-from stream_cssl.learning.objective import BatchNorm, Objective
+from stream_cssl.learning.objective import Objective, freeze_batch_norm
+from stream_cssl.learning.optimising import DivergedError, load_optimiser_state, optimiser_state, ramp_then_cosine
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl.learning.views import view_pairs
 
 _MAX_BAD_STEPS_IN_A_ROW = 20
-
-
-class DivergedError(Exception):
-    """The update produced nothing fit to publish."""
 
 
 class Update:
@@ -48,7 +45,7 @@ class Update:
         self.steps, self.batch_size = self._batches.steps, self._batches.size
         self.steps_taken = self.steps_skipped = self._bad_steps_in_a_row = 0
         self._head_only_steps = int(recipe.head_warmup * self.steps) if pretrained else 0
-        self.bf16 = uses_bf16(recipe, device)
+        self.bf16 = uses_bf16(recipe.precision, device)
         self.compiled = uses_compile(recipe, device, self.steps)
 
         torch.manual_seed(self._seed)
@@ -59,13 +56,11 @@ class Update:
         self.distils = method is not None and method.reads_teacher
         self._trained = nn.ModuleDict({"student": self._student} | ({"method": method} if method else {}))
         for module in filter(None, (self._trained, teacher)):
-            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            place(module, device)
         self._trained.train()
         self.backbone = backbone = self._student.encoder.backbone
         if pretrained and recipe.freeze_batch_norm:
-            for layer in backbone.modules():
-                if isinstance(layer, BatchNorm):
-                    layer.eval()
+            freeze_batch_norm(backbone)
         self._objective = Objective(self._student, teacher, method, recipe.off_diagonal, self.compiled, self.recomputes)
         self._statistics = [
             buffer for layer in self._trained.modules() if layer.training for buffer in layer.buffers(recurse=False)
@@ -87,7 +82,7 @@ class Update:
         for group, peak, first in zip(
             self._optimiser.param_groups, self._peak_rates, (self._head_only_steps, 0), strict=True
         ):
-            group["lr"] = peak * _ramp_then_cosine(max(step - first, 0), self.steps - first, self._recipe.warmup)
+            group["lr"] = peak * ramp_then_cosine(max(step - first, 0), self.steps - first, self._recipe.warmup)
         statistics_before = self._copy_statistics()
         loss, terms = self.loss_at(step, backbone_learns=step >= self._head_only_steps)
         statistics_after = self._copy_statistics() if self.recomputes else None
@@ -141,21 +136,12 @@ class Update:
         return model.cpu()
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = self._trained.state_dict(prefix="trained.")
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            state |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
+        state = self._trained.state_dict(prefix="trained.") | optimiser_state(self._optimiser)
         return state | {"counts": torch.tensor([self.steps_taken, self.steps_skipped, self._bad_steps_in_a_row])}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._trained.load_state_dict(with_prefix_removed(state, "trained."))
-        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in with_prefix_removed(state, "optimiser.").items():
-            index, name = key.split(".")
-            # The fused optimiser walks raw memory, so a moment must be laid out like its parameter.
-            like = tensor if name == "step" else parameters[int(index)]
-            moments.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(tensor)
-        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
+        load_optimiser_state(self._optimiser, state)
         self.steps_taken, self.steps_skipped, self._bad_steps_in_a_row = state["counts"].tolist()
 
 
@@ -167,8 +153,3 @@ def _student_of(start: Encoder | Model, projector_size: int) -> Model:
     student.encoder.backbone.requires_grad_(True)
     student.method_state = {}
     return student
-
-
-def _ramp_then_cosine(step: int, steps: int, ramp_share: float) -> float:
-    ramp = max(round(ramp_share * steps), 1)
-    return (step + 1) / ramp if step < ramp else (1 + math.cos(math.pi * (step - ramp + 1) / (steps - ramp + 1))) / 2

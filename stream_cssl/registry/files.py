@@ -52,9 +52,13 @@ def version_files(
 def load_encoder(path: str | PathLike[str]) -> Encoder:
     """Load a version's folder, such as state/encoders/v0002, as a module from chips to embeddings."""
     folder = Path(path).expanduser()
+    return read_encoder(folder, read_card(folder))
+
+
+def read_card(folder: Path) -> Card:
     if not (folder / CARD_FILE).is_file():
         raise UserError(f"{folder} holds no {CARD_FILE}; pass a version's folder, such as state/encoders/v0001")
-    return read_encoder(folder, parse_card((folder / CARD_FILE).read_bytes(), folder))
+    return parse_card((folder / CARD_FILE).read_bytes(), folder)
 
 
 def parse_card(content: bytes, folder: Path) -> Card:

@@ -56,7 +56,7 @@ def starting_backbone(settings: EncoderSettings, band_names: Sequence[str], size
             backbone(torch.zeros(1, len(bands), size, size))
     except Exception as error:  # timm's models fail in every way there is
         raise UserError(
-            f"{settings.architecture} cannot take {len(bands)} bands of {size} px ({_first_line(error)}); "
+            f"{settings.architecture} cannot take {len(bands)} bands of {size} px ({first_line(error)}); "
             "set `encoder.input_size` to a size that it supports, such as 224"
         ) from None
     if name is None:
@@ -70,9 +70,7 @@ def starting_backbone(settings: EncoderSettings, band_names: Sequence[str], size
         return pretrained_backbone(name, bands, size)
     except Exception as error:  # and so do the hub, the network and other people's files
         source = settings.weights if isinstance(settings.weights, Path) else name
-        raise UserError(
-            f"cannot load {source} into {settings.architecture}: {_first_line(error)}. {_CHOICES}"
-        ) from None
+        raise UserError(f"cannot load {source} into {settings.architecture}: {first_line(error)}. {_CHOICES}") from None
 
 
 def begin_lineage(
@@ -84,10 +82,7 @@ def begin_lineage(
     resolution: float | None,
     first_chips: Callable[[], NDArray[np.float32]],
 ) -> tuple[Encoder, Lineage]:
-    if settings.mean and settings.std:
-        normalisation = Normalisation(mean=settings.mean, std=settings.std)
-    else:
-        normalisation = _normalisation(backbone, chips.bands, units, first_chips)
+    normalisation = input_statistics(settings, backbone, chips.bands, units, first_chips)
     lineage = Lineage(
         backbone=settings.architecture,
         weights=weights_name(settings),
@@ -101,10 +96,16 @@ def begin_lineage(
     return Encoder(backbone, normalisation.mean, normalisation.std, input_size), lineage
 
 
-def _normalisation(
-    backbone: nn.Module, bands: Sequence[str], units: Sequence[str], first_chips: Callable[[], NDArray[np.float32]]
+def input_statistics(
+    settings: EncoderSettings,
+    backbone: nn.Module | None,
+    bands: Sequence[str],
+    units: Sequence[str],
+    first_chips: Callable[[], NDArray[np.float32]],
 ) -> Normalisation:
     """Where units are absolute, statistics follow from them: a first scene of snow or sea must not set a year's."""
+    if settings.mean and settings.std:
+        return Normalisation(mean=settings.mean, std=settings.std)
     photo: dict[str, Sequence[float]] = getattr(backbone, "pretrained_cfg", {})
     photo_statistics = np.broadcast_to([photo.get("mean", [0.5]), photo.get("std", [0.25])], (2, 3))
     measured = first_chips() if set(units) - {REFLECTANCE, BRIGHTNESS} else None
@@ -121,5 +122,5 @@ def _normalisation(
     return Normalisation(mean=mean, std=std)
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return printable(str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__)

@@ -1,13 +1,13 @@
 """A bar on a terminal, and a line now and then anywhere else."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from stream_cssl.replay.estimate import duration_text
+from stream_cssl.replay.timing import duration_text
 
 _LINE_EVERY_SECONDS = 30
 
@@ -28,7 +28,13 @@ class Reporter:
         self._said_at = time.monotonic()
 
     @contextmanager
-    def following(self, total: float) -> Iterator[None]:
+    def following(self, total: float, device: str, work: str, notices: Iterable[str]) -> Iterator[None]:
+        self.say(
+            f"Estimated time: {duration_text(total)} on the {'GPU' if device == 'cuda' else 'CPU'}, for {work}. "
+            "After a stop, the same command resumes."
+        )
+        for notice in notices:
+            self.say(notice)
         self._total, self._began = total, time.monotonic()
         if self._console.is_terminal:
             with self._progress:

@@ -1,7 +1,8 @@
 """The output folder: which experiment it holds, and the work that a run has finished."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from stream_cssl.errors import DamagedDataError, UserError
 from stream_cssl.registry.tensors import read_tensors, tensors_to_bytes
 from stream_cssl.state.durable import checksum, make_folder, remove, write_files
 
-_OUTPUTS = ("results.json", "summary.csv", "metrics.csv", "report.html", "encoders", "splits")
+_OUTPUTS = ("results.json", "summary.csv", "metrics.csv", "report.html", "encoders", "models", "splits")
 
 
 class Workspace:
@@ -56,6 +57,9 @@ class Workspace:
     def write_record(self, name: str, record: Mapping[str, object]) -> None:
         self.write(f"work/{name}.json", json.dumps(record).encode())
 
+    def remove_record(self, name: str) -> None:
+        remove(self._work / f"{name}.json")
+
     def read_tensors(self, name: str) -> dict[str, Tensor] | None:
         """None if they are missing or damaged, which costs only the time to make them again."""
         for path in self._work.glob(f"{name}-*.safetensors"):
@@ -72,6 +76,10 @@ class Workspace:
         for path in list(self._work.glob(f"{name}-*.safetensors")):
             if path != but:
                 remove(path)
+
+    def write_file_list(self, part: str, files: Iterable[Path], root: Path) -> None:
+        names = sorted(os.fsencode(file.relative_to(root)) for file in files)
+        self.write(f"splits/{part}.txt", b"".join(name + b"\n" for name in names))
 
     def write(self, name: str, content: bytes) -> Path:
         """Whole or not at all."""

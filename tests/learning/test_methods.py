@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from stream_cssl.learning.consolidation import consolidate
-from stream_cssl.learning.importance import squared_gradients, weighted_drift
+from stream_cssl.learning.importance import mean_gradients, weighted_drift
 from stream_cssl.learning.losses import barlow_twins_loss, decoupled_terms
 from stream_cssl.learning.methods.base import Outputs
 from stream_cssl.learning.methods.cassle import Cassle
@@ -48,7 +48,7 @@ def test_importance_and_drift_worked_by_hand():
     layer = nn.Linear(2, 1, bias=False)
     nn.init.constant_(layer.weight, 2)
     batches = torch.tensor([[1.0, 2.0], [3.0, 0.0], [float("nan"), 1.0]])  # each is its own gradient
-    importance = squared_gradients(layer, (layer(batch).sum() for batch in batches))
+    importance = mean_gradients(layer, (layer(batch).sum() for batch in batches), power=2)
     assert importance["weight"].tolist() == [[5, 2]]
     assert weighted_drift(layer, {"weight": torch.tensor([[1.0, 5.0]])}, importance) == 5 * 1 + 2 * 9
 

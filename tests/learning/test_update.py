@@ -15,8 +15,9 @@ from stream_cssl.learning.losses import barlow_twins_loss, decoupled_distillatio
 from stream_cssl.learning.methods.decoupled import Decoupled
 from stream_cssl.learning.model import Model
 from stream_cssl.learning.objective import Objective
+from stream_cssl.learning.optimising import DivergedError
 from stream_cssl.learning.recipe import Recipe
-from stream_cssl.learning.update import DivergedError, Update
+from stream_cssl.learning.update import Update
 
 RECIPE = Recipe(epochs=2, batch_size=16, projector_size=40, precision="fp32", compile=False)
 CPU = torch.device("cpu")
@@ -218,7 +219,7 @@ def test_a_failing_compiler_does_not_stop_training(monkeypatch, caplog):
 
 def test_bf16_needs_native_support(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    assert not uses_bf16(Recipe(), CPU)
+    assert not uses_bf16("auto", CPU)
 
 
 def test_cuda_does_not_fall_back(monkeypatch):

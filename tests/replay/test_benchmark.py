@@ -14,11 +14,12 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import stream_cssl
 from stream_cssl import UserError
-from stream_cssl.replay import published
-from stream_cssl.replay.benchmark import Benchmark
-from stream_cssl.replay.presets import resolve_settings
-from stream_cssl.replay.report.page import render_page
-from stream_cssl.replay.request import Request, choose_work
+from stream_cssl.replay.request import Request
+from stream_cssl.replay.scenes import published
+from stream_cssl.replay.scenes.benchmark import Benchmark
+from stream_cssl.replay.scenes.page import render_page
+from stream_cssl.replay.scenes.plan import choose_work
+from stream_cssl.replay.scenes.presets import resolve_settings
 from stream_cssl.replay.workspace import Workspace
 from tests.learning.test_update import DEVICES
 from tests.replay.test_data import write_tiff
@@ -191,4 +192,4 @@ def test_real_images(real_data, tmp_path, dataset, archive):
 
 def test_the_benchmark_needs_no_gdal_zarr_or_kafka():
     blocked = "import sys; sys.modules.update(dict.fromkeys(['rasterio', 'zarr', 'kafka']))"
-    subprocess.run([sys.executable, "-c", f"{blocked}; import stream_cssl.replay.benchmark"], check=True)
+    subprocess.run([sys.executable, "-c", f"{blocked}; import stream_cssl.replay.scenes.benchmark"], check=True)

@@ -11,10 +11,10 @@ from PIL import Image
 
 from stream_cssl import UserError
 from stream_cssl.replay import cache
-from stream_cssl.replay.datasets import KNOWN_SETS, ClassFolders, find_class_folders
 from stream_cssl.replay.images import ImageFormat, decode, survey
-from stream_cssl.replay.settings import DataSettings
-from stream_cssl.replay.splits import split_images
+from stream_cssl.replay.scenes.datasets import KNOWN_SETS, ClassFolders, find_class_folders
+from stream_cssl.replay.scenes.settings import DataSettings
+from stream_cssl.replay.scenes.splits import split_images
 from tests.support.class_folders import write_classes
 from tests.support.feeds import flip_a_bit
 
@@ -135,12 +135,17 @@ def test_real_multiband_files_get_their_band_names(real_data):
     assert eurosat.bands[decode(files[0], eurosat).mean((1, 2)).argmin()] == "b10"
 
 
-def test_images_are_decoded_once_unless_something_changed(tmp_path, monkeypatch):
+def test_images_are_decoded_once_unless_something_changed(tmp_path):
     files, decoded = sorted(write_classes(tmp_path / "data", 2, 3).rglob("*.png")), []
-    monkeypatch.setattr(cache, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+
+    def decode_at(at):
+        decoded.append(at)
+        return decode(files[at], RGB)
 
     def load():
-        return cache.ImageCache(tmp_path / "cache", files, RGB).load(lambda _: None)
+        return cache.DecodedFiles(tmp_path / "cache", files, decode_at, (6, 3, RGB.side, RGB.side), True).load(
+            lambda _: None
+        )
 
     pixels, digest = load()
     assert np.array_equal(pixels, np.stack([decode(file, RGB) for file in files]))

@@ -10,10 +10,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from stream_cssl.evaluation.continual import average_accuracy, forgetting, intransigence
 from stream_cssl.evaluation.neighbours import Labelled, knn_accuracy
 from stream_cssl.evaluation.probe import probe_accuracy
-from stream_cssl.replay import published
-from stream_cssl.replay.plan import plan_chains
-from stream_cssl.replay.presets import resolve_settings
-from stream_cssl.replay.results import summarise
+from stream_cssl.replay.scenes import published
+from stream_cssl.replay.scenes.plan import plan_chains
+from stream_cssl.replay.scenes.presets import resolve_settings
+from stream_cssl.replay.scenes.results import summarise
 
 # The 99s are tasks not yet learnt, which no metric may see.
 MATRIX = [[90, 99, 99], [94, 80, 99], [70, 86, 60]]

@@ -8,14 +8,14 @@ from stream_cssl import UserError
 from stream_cssl.config.schema import MemorySettings
 from stream_cssl.learning.batches import BatchPlan
 from stream_cssl.learning.recipe import Recipe
-from stream_cssl.replay.datasets import KNOWN_SETS
-from stream_cssl.replay.describing import describe_setup
 from stream_cssl.replay.images import ImageFormat
-from stream_cssl.replay.plan import SCENE_METHODS, STUDIES, plan_chains
-from stream_cssl.replay.presets import resolve_settings
-from stream_cssl.replay.request import Request, choose_work
-from stream_cssl.replay.splits import split_images
-from stream_cssl.replay.stream import TaskStream
+from stream_cssl.replay.request import Request
+from stream_cssl.replay.scenes.datasets import KNOWN_SETS
+from stream_cssl.replay.scenes.describing import describe_setup
+from stream_cssl.replay.scenes.plan import SCENE_METHODS, STUDIES, choose_work, plan_chains
+from stream_cssl.replay.scenes.presets import resolve_settings
+from stream_cssl.replay.scenes.splits import split_images
+from stream_cssl.replay.scenes.stream import TaskStream
 from tests.replay.test_data import listed
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from stream_cssl.learning.importance import squared_gradients, weighted_drift
+from stream_cssl.learning.importance import mean_gradients, weighted_drift
 from stream_cssl.learning.methods.base import Method
 from stream_cssl.learning.model import Model
 from stream_cssl.learning.recipe import Recipe
@@ -31,4 +31,4 @@ class ContinualBarlowTwins(Method):
 
     @staticmethod
     def state_for_next_task(backbone: nn.Module, losses: Iterable[Tensor]) -> dict[str, Tensor]:
-        return squared_gradients(backbone, losses)
+        return mean_gradients(backbone, losses, power=2)

@@ -1,1 +1,1 @@
-"""Results as a page and as CSV."""
+"""What all reports share."""

@@ -1,0 +1,1 @@
+"""The study of the first paper: continual self-supervised learning, scored by scene classification."""

@@ -1,0 +1,1 @@
+"""The study of the second paper: forgetting in class-incremental segmentation."""

@@ -1,0 +1,1 @@
+"""Class-incremental semantic segmentation. Tensors in, weights out."""
