@@ -49,8 +49,28 @@ def load_task(
 
 def load_memory(state: StateDirectory, ledger: Ledger, layout: ChipLayout) -> TrainingChips:
     records = ledger.rows("SELECT chip, task, scene, cell_column, cell_row FROM memory ORDER BY position")
-    shards = ledger.rows("SELECT * FROM shards WHERE first_chip IS NULL ORDER BY path")
-    return _load(state, ledger, layout, shards, records, np.arange(len(records)))
+    return _load(state, ledger, layout, _memory_shards(ledger), records, np.arange(len(records)))
+
+
+def sample_memory(state: StateDirectory, ledger: Ledger, most: int) -> NDArray[np.float32]:
+    """The same random chips each time. Safe beside a daemon, which replaces the memory after each task."""
+    while shards := _memory_shards(ledger):
+        starts = np.cumsum([0, *(row["chips"] for row in shards)])
+        chosen = np.sort(np.random.default_rng(0).permutation(starts[-1])[:most])
+        by_shard = zip(shards, starts, np.split(chosen, chosen.searchsorted(starts[1:-1])), strict=False)
+        try:
+            parts = [ShardReader(shard_of(state, row)).pixels()[at - start] for row, start, at in by_shard if len(at)]
+        except DamagedDataError:
+            if _memory_shards(ledger) == shards:
+                raise
+        else:
+            # Shuffled, since a batch from one scene would hide what tells scenes apart.
+            return np.random.default_rng(0).permutation(np.concatenate(parts))
+    return np.empty(0, np.float32)
+
+
+def _memory_shards(ledger: Ledger) -> list[sqlite3.Row]:
+    return ledger.rows("SELECT * FROM shards WHERE first_chip IS NULL ORDER BY path")
 
 
 def _load(

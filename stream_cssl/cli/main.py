@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 quarantine = typer.Typer(help="See and retry the scenes that were set aside.", no_args_is_help=True)
+versions = typer.Typer(help="Compare the published encoders.", no_args_is_help=True)
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -134,7 +135,23 @@ def retry_quarantine(
     retry_quarantined(config, item)
 
 
+@versions.command("diff")
+def diff(
+    config: ConfigFile,
+    first: Annotated[str, typer.Argument(metavar="A", help="A version, like v0001 or 1.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The version to compare it with.")],
+    chips: Annotated[int, typer.Option(min=4, max=10_000, help="How many of the replay memory, at most.")] = 256,
+    out: Annotated[Path, typer.Option(help="The plot to write.")] = Path("diff.png"),
+    as_json: AsJson = False,
+) -> None:
+    """Show by layer where two versions differ."""
+    from stream_cssl.cli.versions import diff_versions
+
+    diff_versions(config, (first, second), chips, out, as_json)
+
+
 app.command()(replay_benchmark)
+app.add_typer(versions, name="versions")
 app.add_typer(quarantine, name="quarantine")
 
 
