@@ -84,7 +84,7 @@ def test_the_exported_model_and_file_list_give_the_reported_iou(data, whole):
     assert model.classes[:2] == ("background", "water")
 
 
-def test_a_stopped_run_resumes_to_the_same_models(data, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_to_the_same_models(data, tmp_path, monkeypatch, capsys):
     options = "ewc,replay", "split=2-1", "epochs=2", "checkpoint_every=0.000001s"
     expected, step, taken = run(data, tmp_path / "whole", *options, recipe="paper"), Training.step, []
 
@@ -99,8 +99,8 @@ def test_a_stopped_run_resumes_to_the_same_models(data, tmp_path, monkeypatch):
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 run(data, tmp_path / "stopped", *options, recipe="paper")
-    assert any((tmp_path / "stopped").glob("work/*/checkpoint*"))
     resumed = run(data, tmp_path / "stopped", *options, recipe="paper")
+    assert "ewc, ce, step 1 resumes at step 1" in capsys.readouterr().err
     assert models(tmp_path / "stopped") == models(tmp_path / "whole")
     assert resumed["methods"]["ewc"]["miou_by_step"] == expected["methods"]["ewc"]["miou_by_step"]
     with pytest.raises(UserError, match=r"train\.epochs was 2"):
