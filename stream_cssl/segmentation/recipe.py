@@ -27,10 +27,10 @@ class SegmentationRecipe:
     weight_decay: float = bounded(1e-2, ge=0)
     freeze_batch_norm: bool = True  # of a pretrained backbone
 
-    ewc_weight: float = bounded(10_000.0, ge=0)
-    mas_weight: float = bounded(5_000.0, ge=0)
-    lwf_weight: float = bounded(6.0, ge=0)
-    mib_weight: float = bounded(25.0, ge=0)
+    ewc_weight: float = bounded(1e7, ge=0)
+    mas_weight: float = bounded(50.0, ge=0)
+    lwf_weight: float = bounded(25.0, ge=0)
+    mib_weight: float = bounded(5.0, ge=0)
     replay_images: int = bounded(2, ge=1)  # a class
 
     precision: Precision = "auto"

@@ -137,6 +137,7 @@ def test_a_large_geotiff_is_cut_into_tiles_and_nodata_is_void(tmp_path):
     [
         ("Background\nwater\ntree cover", ("water", "tree cover"), (0, 1, 2)),
         ("\ufeff# ours\r\n80: water\r\n10, tree\r\n0 No Data\r\n", ("water", "tree"), (-1, 80, 10)),
+        ('"80","water",\n,\n10.0,tree\xa0cover,', ("water", "tree cover"), (0, 80, 10)),
         ("0\twater\n1\ttree", ("water", "tree"), (-1, 0, 1)),
         ("1 water\n255 snow\n7 background", ("water", "snow"), (7, 1, 255)),
     ],
@@ -160,7 +161,8 @@ def test_classes_txt_names_and_orders_the_classes(tmp_path, text, names, values)
         ("masks/p1.tif", quarters(0), "have the same name"),
         ("classes.txt", b"1 a\n2 b\n3 c", "has the value 4, which is no known class"),
         ("classes.txt", b"1 a\n1 b", "names a mask value twice"),
-        ("classes.txt", b"1 a\nb", "the line 'b' has no mask value"),
+        ("classes.txt", b"1 a\nb", "the line 'b' is not a mask value and a name"),
+        ("classes.txt", b"1e1,a\n2e1,b", "the line '1e1,a' is not"),
         ("classes.txt", "1 a".encode("utf-16"), "save it as UTF-8"),
         ("classes.txt", b"1 a", "learning in steps needs two"),
     ],

@@ -13,7 +13,7 @@ from stream_cssl_connectors.errors import printable
 NO_VALUE = -1
 MAX_CLASSES = VOID - 1
 _VOID_NAMES = ("void", "ignore", "ignored", "nodata", "unlabelled", "unlabeled")
-_NUMBERED = re.compile(r"(-?\d{1,9})(?:\s*[,:;=]\s*|\s+)(\S.*)")
+_NUMBERED = re.compile(r"(-?\d{1,9})(?:\.0*)?(?: ?[,:;=)] ?| )(\S.*)")
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,12 @@ def legend_of_values(found: Collection[int]) -> Legend:
 
 def read_legend(file: Path) -> Legend:
     """A line a class: `value name`, or names alone, which count from 0."""
-    lines = [line for line in read_lines(file) if not line.startswith("#")]
+    tidied = (" ".join(line.replace('"', "").split()).rstrip(",; ") for line in read_lines(file))
+    lines = [line for line in tidied if line and not line.startswith("#")]
     numbered = [_NUMBERED.fullmatch(line) for line in lines]
-    if any(numbered) and not all(numbered):
+    if any(re.match(r"-?\d", line) for line in lines) and not all(numbered):
         odd = printable(lines[numbered.index(None)][:60])
-        raise UserError(f"{file}: the line {odd!r} has no mask value; write each like `3 water`")
+        raise UserError(f"{file}: the line {odd!r} is not a mask value and a name; write each like `3 water`")
     entries = [(int(m[1]), m[2]) if m else (at, lines[at]) for at, m in enumerate(numbered)]
     names = {value: printable(name)[:64] for value, name in entries}
     if len(names) < len(entries) or len(names) > MAX_CLASSES + 2:
