@@ -95,3 +95,5 @@ def _print_summary(results: dict[str, Any], columns: dict[str, str]) -> None:
     for name, summary in (results["methods"] | results.get("controls", {})).items():
         figures = "".join(f"{figure(summary | summary.get('miou', {}), key):>14}" for key in columns)
         print(f"{name:<14}{figures}{summary['train_seconds']:>10,.0f} s")
+    if best := results.get("frozen_best"):
+        print(f"frozen at its best size, {' or '.join(map(str, best['input_sizes']))} px: {figure(best, 'accuracy')}")

@@ -30,7 +30,7 @@ def diff_versions(config_file: Path, names: tuple[str, str], most_chips: int, ou
     state, device = StateDirectory(config.state_dir), choose_device(config.device)
     with state.ledger() as ledger:
         cards = [_card(state, ledger, name) for name in names]
-        _check_comparable(*cards, config.chips.bands)
+        _check_comparable(cards[0], cards[1], config.chips.bands)
         chips = torch.from_numpy(sample_memory(state, ledger, most_chips)).to(device)
     if len(chips) < FEWEST_IMAGES:
         raise UserError(

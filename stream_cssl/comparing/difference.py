@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stream_cssl.evaluation.layers import find_layers, stitched_networks
+from stream_cssl.evaluation.layers import Layer, find_layers, stitched_networks
 from stream_cssl.evaluation.similarity import cka_by_layer
 from stream_cssl.learning.encoder import Encoder
 
@@ -37,9 +37,14 @@ def difference(first: Encoder, second: Encoder, chips: Tensor) -> Difference:
         return (embeddings @ embeddings.T).fill_diagonal_(-torch.inf).topk(count).indices
 
     layers, before = find_layers(first, ["backbone"], chips[:1]), neighbours(first)
-    kept = [
-        100 * float((neighbours(stitched)[:, :, None] == before[:, None]).any(2).double().mean())
-        for stitched in stitched_networks(first, second, layers)
-    ]
+
+    def share_kept(encoder: Encoder) -> float:
+        return 100 * float((neighbours(encoder)[:, :, None] == before[:, None]).any(2).double().mean())
+
+    kept = list(map(share_kept, stitched_networks(first, second, layers)))
+    # The readout follows the backbone, so this is the second encoder whole.
+    kept.append(share_kept(second))
+    layers.append(Layer("", ("alignment",)))
+    names = [*(layer.name for layer in layers[:-1]), "embedding"]
     similarity = cka_by_layer(first, second, layers, batches)
-    return Difference(len(chips), count, list(map(LayerDifference, (layer.name for layer in layers), similarity, kept)))
+    return Difference(len(chips), count, list(map(LayerDifference, names, similarity, kept)))

@@ -1,10 +1,12 @@
 """The module that users get: chips in physical units in, embeddings out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from stream_cssl.learning.readout import Readout, pooled_stages
 
 
 class Encoder(nn.Module):
@@ -21,6 +23,7 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
         with torch.no_grad():
             self.embedding_size: int = backbone(torch.zeros(1, len(mean), input_size, input_size)).shape[-1]
+        self.readout: Readout | None = None
         self.alignment = nn.Linear(self.embedding_size, self.embedding_size).requires_grad_(False)
         nn.init.eye_(self.alignment.weight)
         nn.init.zeros_(self.alignment.bias)
@@ -32,8 +35,21 @@ class Encoder(nn.Module):
         if chips.ndim < 3 or chips.shape[-3] != len(self.mean):
             raise ValueError(f"expected chips shaped (..., {len(self.mean)}, height, width), got {tuple(chips.shape)}")
         images = self.resize(self.normalise(chips.reshape(-1, *chips.shape[-3:])))
-        embeddings: Tensor = self.alignment(self.backbone(images.contiguous(memory_format=torch.channels_last)))
+        images = images.contiguous(memory_format=torch.channels_last)
+        if self.readout:
+            features = self.readout(pooled_stages(self.backbone, images, self.readout.stage_numbers))
+        else:
+            features = self.backbone(images)
+        embeddings: Tensor = self.alignment(features)
         return embeddings.reshape(*chips.shape[:-3], self.embedding_size)
+
+    def load_weights(self, state: Mapping[str, Tensor]) -> None:
+        """With their readout, if they have one."""
+        self.readout = None
+        if "readout.stages" in state:
+            shaped = (torch.empty_like(state[f"readout.{name}"]) for name in ("weight", "centre"))
+            self.readout = Readout(state["readout.stages"].tolist(), *shaped)
+        self.load_state_dict(state)
 
     def normalise(self, chips: Tensor) -> Tensor:
         return (chips - self.mean) / self.std

@@ -38,6 +38,7 @@ class Recipe:
     common_share: float = bounded(0.7, ge=0, le=1)
     specific_weight: float = bounded(1.0, ge=0)
     ewc_weight: float = bounded(1.0, ge=0)
+    readout: bool = True  # embed from several stages, by a map fitted after each task
 
     views: Literal["mild", "barlow"] = "mild"
     min_crop_area: float = bounded(0.4, gt=0, le=1)

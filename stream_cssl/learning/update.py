@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from stream_cssl.learning.batches import Batches, derive_seed
+from stream_cssl.learning.calibration import pairs_for, view_features
 from stream_cssl.learning.devices import place, uses_bf16, uses_compile, uses_recompute
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.methods.base import method_class
 from stream_cssl.learning.model import Model, with_prefix_removed
 from stream_cssl.learning.objective import Objective, freeze_batch_norm
 from stream_cssl.learning.optimising import DivergedError, load_optimiser_state, optimiser_state, ramp_then_cosine
+from stream_cssl.learning.readout import Readout
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl.learning.views import view_pairs
 
@@ -38,7 +40,7 @@ class Update:
         device: torch.device,
         task: int,
     ) -> None:
-        self._recipe, self.device = recipe, device
+        self._recipe, self.device, self._chips, self._memory = recipe, device, chips, memory
         self._seed = derive_seed(recipe.seed, task)
         self._batches = Batches(chips, memory, recipe, device, self._seed)
         self.plan = self._batches.plan
@@ -128,12 +130,21 @@ class Update:
     def finish(self) -> Model:
         """The trained model, on the CPU, once it has shown that it works as it will be served."""
         model = self._student.eval()
+        if self._recipe.readout:
+            model.encoder.readout = Readout.fitted(*self.view_features()).to(self.device)
         chips = self._batches.at(0)
         with torch.no_grad():
             embeddings = model.encoder(chips[chips.isfinite().flatten(1).all(1)])
         if not (embeddings.isfinite().all() and all(t.isfinite().all() for t in model.state_dict().values())):
             raise DivergedError("the trained encoder's weights or embeddings are not finite")
         return model.cpu()
+
+    def view_features(self) -> tuple[list[int], list[Tensor], list[Tensor]]:
+        """What the readout is fitted to. Call it once the steps are done."""
+        torch.manual_seed(derive_seed(self._seed, "readout"))
+        encoder, pairs = self._student.eval().encoder, pairs_for(self.steps * self.batch_size)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            return view_features(encoder, self._chips, self._memory, pairs, self.batch_size)
 
     def state_dict(self) -> dict[str, Tensor]:
         state = self._trained.state_dict(prefix="trained.") | optimiser_state(self._optimiser)
@@ -151,5 +162,5 @@ def _student_of(start: Encoder | Model, projector_size: int) -> Model:
     else:
         student = Model(deepcopy(start.encoder if isinstance(start, Model) else start), projector_size)
     student.encoder.backbone.requires_grad_(True)
-    student.method_state = {}
+    student.method_state, student.encoder.readout = {}, None
     return student

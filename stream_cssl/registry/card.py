@@ -11,7 +11,7 @@ from stream_cssl.learning.recipe import Recipe
 if TYPE_CHECKING:
     from stream_cssl.learning.update import Update
 
-CARD_FORMAT = 1
+CARD_FORMAT = 2  # 1 had no readout among its weights
 
 
 class Normalisation(BaseModel):

@@ -76,7 +76,7 @@ def read_encoder(folder: Path, card: Card) -> Encoder:
     with torch.random.fork_rng(devices=[]):
         backbone = random_backbone(card.backbone, len(card.bands), card.input_size)
         encoder = Encoder(backbone, card.normalisation.mean, card.normalisation.std, card.input_size)
-    encoder.load_state_dict(weights)
+    encoder.load_weights(weights)
     encoder.to(memory_format=torch.channels_last)
     return encoder.requires_grad_(False)
 

@@ -39,7 +39,7 @@ def test_diff_ends_at_the_neighbours_that_both_versions_share(trained):
     assert (found["versions"], found["chips"]) == (["v0001", "v0002"], len(chips))
     assert found["layers"][-1]["neighbours_kept"] == pytest.approx(shared, abs=0.5)
     assert shared < 100
-    assert [layer["name"] for layer in found["layers"]][-2:] == ["layer3.0", "layer4.0"]
+    assert [layer["name"] for layer in found["layers"]][-2:] == ["layer4.0", "embedding"]
     assert all(0.5 < layer["cka"] < 1 for layer in found["layers"])
     assert Image.open(trained.folder / "diff.png").format == "PNG"
 

@@ -44,6 +44,14 @@ def test_resisc45_splits_as_in_the_paper():
     assert [(len(rows), len(split.labels[rows].unique())) for rows in split.task_rows(0)] == [(5040, 9)] * 5
 
 
+@given(st.integers(2, 25), st.integers(0, 9))
+def test_tasks_take_every_training_image_once_even_when_they_outnumber_the_classes(tasks, seed):
+    split = split_images(listed(dict.fromkeys("abcdefg", 20)), DataSettings(tasks=tasks))
+    rows = split.task_rows(seed)
+    assert sorted(torch.cat(rows).tolist()) == split.rows["train"].tolist()
+    assert [set(split.labels[task].tolist()) for task in rows] == [set(c.tolist()) for c in split.task_classes(seed)]
+
+
 @given(st.lists(st.integers(4, 60), min_size=5, max_size=12), st.sampled_from(["50/10/40", "98,1,1", "1,1,98"]))
 def test_parts_and_tasks_never_overlap(sizes, shares):
     folders = listed({f"c{at}": size for at, size in enumerate(sizes)})
@@ -87,7 +95,7 @@ def test_missing_and_ambiguous_data_is_explained(tmp_path):
     with pytest.raises(UserError, match=r"several sets.*train.*val"):
         find_class_folders("folder", tmp_path)
     with pytest.raises(UserError, match="--set tasks=2"):
-        split_images(find_class_folders("folder", tmp_path / "val"), DataSettings())
+        split_images(listed({"a": 6, "b": 60}), DataSettings())
     with pytest.raises(UserError, match="class0 has 1 image"):
         split_images(find_class_folders("folder", tmp_path / "val"), DataSettings(tasks=2))
 

@@ -16,13 +16,14 @@ from stream_cssl.replay.environment import describe_environment
 from stream_cssl.replay.images import decode, survey
 from stream_cssl.replay.progress import Reporter
 from stream_cssl.replay.request import Request
+from stream_cssl.replay.scenes.best_size import expected_images, frozen_at_best_size
 from stream_cssl.replay.scenes.datasets import find_class_folders
 from stream_cssl.replay.scenes.describing import describe_setup
 from stream_cssl.replay.scenes.estimate import Pace, Schedule
 from stream_cssl.replay.scenes.experiment import Experiment
 from stream_cssl.replay.scenes.page import render_page
 from stream_cssl.replay.scenes.plan import Chain, plan_chains
-from stream_cssl.replay.scenes.results import summarise
+from stream_cssl.replay.scenes.results import summarise, summarise_best_size
 from stream_cssl.replay.scenes.settings import BenchmarkSettings
 from stream_cssl.replay.scenes.sheets import metrics_csv, summary_csv
 from stream_cssl.replay.scenes.splits import split_images
@@ -74,7 +75,9 @@ class Benchmark:
                 # Training comes first in each seed, so that a batch that does not fit shows at once.
                 order = sorted(self._chains, key=lambda chain: (chain.seed, chain.name == "frozen"))
                 records = {chain: self._run_chain(chain, runner) for chain in order}
+                best = {seed: self._best_size(experiment, seed, schedule) for seed in self._best_size_seeds()}
             results = setup | summarise({chain: records[chain] for chain in self._chains}, request.settings)
+            results["frozen_best"] = summarise_best_size(best)
             self._write_report(results)
         return results
 
@@ -91,7 +94,23 @@ class Benchmark:
         stages = {stage for chain in self._chains for stage in chain.stages}
         left = [stage for stage in stages if not self._workspace.read_record(f"{stage.key}/scores")]
         decoding = 0 if self._cache.exists else len(self._split.files) * self._format.seconds_to_decode
-        return decoding + sum(map(schedule.seconds, left)), f"{len(left)} of {len(stages)} models"
+        unscored = [
+            seed for seed in self._best_size_seeds() if not self._workspace.read_record(f"seed{seed}-sizes/best")
+        ]
+        resizing = len(unscored) * expected_images(self._request.settings, self._split) * schedule.pace.embedding
+        return decoding + resizing + sum(map(schedule.seconds, left)), f"{len(left)} of {len(stages)} models"
+
+    def _best_size_seeds(self) -> list[int]:
+        """The seed changes random weights, and statistics that are measured on task 1."""
+        seeds = sorted({chain.seed for chain in self._chains})
+        return seeds[:1] if self._request.settings.encoder.weights and self._format.eight_bit else seeds
+
+    def _best_size(self, experiment: Experiment, seed: int, schedule: Schedule) -> Record:
+        name, label, pace = f"seed{seed}-sizes/best", f"seed {seed}, frozen at other sizes", schedule.pace.embedding
+        if not (record := self._workspace.read_record(name)):
+            record = frozen_at_best_size(experiment, seed, lambda images: self._reporter.advance(images * pace, label))
+            self._workspace.write_record(name, record)
+        return record
 
     def _write_split(self, pixels_checksum: str) -> None:
         files, labels = self._split.files, self._split.labels

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stream_cssl.learning.batches import BatchPlan
+from stream_cssl.learning.calibration import pairs_for
 from stream_cssl.learning.devices import place, uses_recompute
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.methods.base import method_class
@@ -62,10 +63,13 @@ class Schedule:
         return BatchPlan.of(stage.recipe, *map(len, self.rows(stage)))
 
     def step_seconds(self, stage: Stage) -> float:
-        """The mean over the stage, with its consolidation and its cheaper first steps."""
+        """The mean over the stage, with its consolidation, its readout and its cheaper first steps."""
         pace, plan, method = self.pace, self._plan(stage), method_class(stage.recipe.method)
         head_only = stage.recipe.head_warmup if self._settings.encoder.weights else 0
         seconds = head_only * 2 * pace.embedding + (1 - head_only) * pace.training
         seconds += method.reads_teacher * 2 * pace.embedding
         seconds += method.consolidates * pace.training * plan.rehearsed_steps / plan.steps
+        seconds += (
+            stage.recipe.readout * 2 * pace.embedding * pairs_for(plan.steps * plan.size) / plan.steps / plan.size
+        )
         return seconds * plan.size + _STAGE_SECONDS / plan.steps

@@ -44,6 +44,7 @@ PRESETS = {
             "train.steps": 2,
             "train.batch_size": 16,
             "train.projector_size": 128,
+            "evaluation.frozen_sizes": (64,),
         },
     ),
 }
@@ -62,6 +63,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.max_gradient_norm": None,
         "train.freeze_batch_norm": False,
         "train.replay_share": 0,
+        "train.readout": False,
     },
 }
 

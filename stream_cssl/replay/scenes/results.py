@@ -34,6 +34,12 @@ def summarise(records: Mapping[Chain, Sequence[Record]], settings: BenchmarkSett
     return summary
 
 
+def summarise_best_size(by_seed: Mapping[int, Record]) -> Record:
+    sizes = sorted({record["input_size"] for record in by_seed.values()})
+    accuracy = mean_and_spread([{"accuracy": record["accuracy"]} for record in by_seed.values()])
+    return accuracy | {"input_sizes": sizes, "by_seed": dict(by_seed)}
+
+
 def _matrix(stages: Sequence[Record], part: str, scenario: str) -> list[list[float]]:
     return [stage["rows"][part][scenario] for stage in stages]
 

@@ -36,6 +36,7 @@ class DataSettings(Settings):
 class EvaluationSettings(Settings):
     score_on: ScoredPart = "test"
     neighbours: int = Field(10, ge=1, le=1000)
+    frozen_sizes: tuple[Annotated[int, Field(ge=8, le=1024)], ...] = Field((64, 128, 224), max_length=16)
     # Whether the joint reference for l tasks starts from the starting weights, or from the one for l - 1.
     joint: Annotated[Literal["afresh", "continued"], AnyCase] = "afresh"
 

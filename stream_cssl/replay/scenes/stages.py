@@ -66,7 +66,7 @@ class StageRunner:
             self._train(stage, label)
             return self.model(stage, label)
         encoder = deepcopy(start)
-        encoder.load_state_dict(with_prefix_removed(state, "encoder."))
+        encoder.load_weights(with_prefix_removed(state, "encoder."))
         return Model.restore(encoder, state)
 
     def _train(self, stage: Stage, label: str) -> None:
