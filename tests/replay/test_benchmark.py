@@ -193,3 +193,17 @@ def test_real_images(real_data, tmp_path, dataset, archive):
 def test_the_benchmark_needs_no_gdal_zarr_or_kafka():
     blocked = "import sys; sys.modules.update(dict.fromkeys(['rasterio', 'zarr', 'kafka']))"
     subprocess.run([sys.executable, "-c", f"{blocked}; import stream_cssl.replay.scenes.benchmark"], check=True)
+
+
+def test_the_frozen_encoders_best_size_is_chosen_on_validation_images(data, tmp_path):
+    def frozen(size, part):
+        results = run(data, tmp_path / f"{size}-{part}", "frozen", f"input_size={size}", f"score_on={part}", *sizes)
+        return results["methods"]["frozen"]["accuracy"], results["frozen_best"]
+
+    sizes = ["frozen_sizes=8,32"]
+    small, large = frozen(8, "validation")[0], frozen(32, "validation")[0]
+    best = 8 if small >= large else 32
+    accuracy, reported = frozen(best, "test")
+    assert reported["by_seed"][0]["validation"] == {"8": small, "32": large}
+    assert (reported["input_sizes"], reported["accuracy"]) == ([best], accuracy)
+    assert f"frozen at its best size, {best} px" in (tmp_path / f"{best}-test" / "report.html").read_text()

@@ -78,7 +78,9 @@ class StageRunner:
             chips, memory = self._images(stage)
             update = Update(previous, chips, memory, stage.recipe, **self._context(stage))
             seconds, losses = self._stepper.run(update, stage.key, label, self._schedule.step_seconds(stage), began)
+            stepped = time.perf_counter()
             model = update.finish()
+            seconds += time.perf_counter() - stepped
         except DivergedError as error:
             raise UserError(f"{label} diverged: {error}; lower `train.learning_rate`") from None
         training = Training.of(update, stage.recipe, len(chips), len(memory))
