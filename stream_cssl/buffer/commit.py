@@ -41,6 +41,11 @@ class StagedScene:
     def bytes(self) -> int:
         return sum(shard.bytes for shard, _ in self.shards)
 
+    @property
+    def clear_share(self) -> float:
+        clear = self.chips + self.rejected.get("duplicate", 0)
+        return clear / max(clear + self.rejected.get("masked", 0), 1)
+
 
 def refuse_other_units(buffer: ChipLayout | None, scene: ChipLayout) -> None:
     for band, held, offered in zip(scene.bands, (buffer or scene).units, scene.units, strict=True):
@@ -106,7 +111,8 @@ def commit_scene(state: StateDirectory, ledger: Ledger, scene_id: int, scene: St
         scene.layout.write(ledger)
     ledger.execute(
         "UPDATE scenes SET state = 'stored', reason = NULL, payload = NULL, platform = ?, acquired_at = ?, "
-        "pass_at = ?, fingerprint = ?, crs = ?, scaling = ?, mask = ?, chips = ?, cells = ? WHERE id = ?",
+        "pass_at = ?, fingerprint = ?, crs = ?, scaling = ?, mask = ?, clear_share = ?, chips = ?, cells = ? "
+        "WHERE id = ?",
         scene.platform,
         scene.acquired_at,
         _pass_time(ledger, scene),
@@ -114,6 +120,7 @@ def commit_scene(state: StateDirectory, ledger: Ledger, scene_id: int, scene: St
         scene.crs,
         json.dumps(scene.scaling),
         scene.mask,
+        scene.clear_share,
         scene.chips,
         zlib.compress(b"".join(cells.astype("<i8").tobytes() for _, cells in scene.shards)),
         scene_id,

@@ -55,18 +55,33 @@ def load_memory(state: StateDirectory, ledger: Ledger, layout: ChipLayout) -> Tr
 def sample_memory(state: StateDirectory, ledger: Ledger, most: int) -> NDArray[np.float32]:
     """The same random chips each time. Safe beside a daemon, which replaces the memory after each task."""
     while shards := _memory_shards(ledger):
-        starts = np.cumsum([0, *(row["chips"] for row in shards)])
-        chosen = np.sort(np.random.default_rng(0).permutation(starts[-1])[:most])
-        by_shard = zip(shards, starts, np.split(chosen, chosen.searchsorted(starts[1:-1])), strict=False)
+        chosen = np.sort(np.random.default_rng(0).permutation(sum(row["chips"] for row in shards))[:most])
         try:
-            parts = [ShardReader(shard_of(state, row)).pixels()[at - start] for row, start, at in by_shard if len(at)]
+            chips = _pixels_at(state, shards, chosen)
         except DamagedDataError:
             if _memory_shards(ledger) == shards:
                 raise
         else:
             # Shuffled, since a batch from one scene would hide what tells scenes apart.
-            return np.random.default_rng(0).permutation(np.concatenate(parts))
+            return np.random.default_rng(0).permutation(chips)
     return np.empty(0, np.float32)
+
+
+def sample_feed(
+    state: StateDirectory, ledger: Ledger, first_chip: int, last_chip: int, most: int
+) -> NDArray[np.float32]:
+    shards = feed_shards(ledger, first_chip, last_chip)
+    chosen = np.sort(np.random.default_rng(0).permutation(last_chip - first_chip + 1)[:most])
+    return _pixels_at(state, shards, chosen + first_chip - shards[0]["first_chip"])
+
+
+def _pixels_at(state: StateDirectory, shards: list[sqlite3.Row], positions: NDArray[np.int64]) -> NDArray[np.float32]:
+    """`positions` rise, and count through the shards' chips."""
+    starts = np.cumsum([0, *(row["chips"] for row in shards)])
+    by_shard = zip(shards, starts, np.split(positions, positions.searchsorted(starts[1:-1])), strict=False)
+    return np.concatenate(
+        [ShardReader(shard_of(state, row)).pixels()[at - start] for row, start, at in by_shard if len(at)]
+    )
 
 
 def _memory_shards(ledger: Ledger) -> list[sqlite3.Row]:

@@ -44,7 +44,7 @@ def replay_benchmark(
     studies: Annotated[
         str | None,
         typer.Option(
-            help="sweep,controls, all or none. "
+            help="sweep,controls,boundaries, all or none. "
             "For voc: settings,losses,retraining,classification,architectures,layers. All, unless --methods is given."
         ),
     ] = None,
@@ -97,3 +97,8 @@ def _print_summary(results: dict[str, Any], columns: dict[str, str]) -> None:
         print(f"{name:<14}{figures}{summary['train_seconds']:>10,.0f} s")
     if best := results.get("frozen_best"):
         print(f"frozen at its best size, {' or '.join(map(str, best['input_sizes']))} px: {figure(best, 'accuracy')}")
+    if found := results.get("boundaries"):
+        print(
+            "boundaries: {found} of {shifts} shifts found within three scenes, "
+            "{false_alarms} false alarm(s) in {unchanged_scenes:,} unchanged scenes".format_map(found)
+        )

@@ -106,6 +106,14 @@ def status(config: ConfigFile, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def close_task(config: ConfigFile) -> None:
+    """Close the open task now, however few chips it has."""
+    from stream_cssl.cli.reports import close_open_task
+
+    close_open_task(config)
+
+
+@app.command()
 def publish(
     config: ConfigFile,
     items: Annotated[list[str], typer.Argument(help="STAC items, ItemCollections or catalogues, by path or URL.")],

@@ -1,6 +1,7 @@
 """The commands that work beside a running daemon."""
 
 import json
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from rich.table import Table
 
 from stream_cssl.config.loading import load_config
 from stream_cssl.errors import UserError
+from stream_cssl.scheduling.boundaries import close_due_tasks
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.ledger import Ledger
 from stream_cssl.state.scenes import quarantined, release_quarantined
@@ -54,3 +56,15 @@ def retry_quarantined(config_file: Path, item: str | None) -> None:
     if item and not count:
         raise UserError(f"{item} is not in the quarantine; `quarantine list` shows the names")
     print(f"Queued {count} scene(s). A running daemon, or the next run, reads them again.")
+
+
+def close_open_task(config_file: Path) -> None:
+    config = load_config(config_file)
+    state = StateDirectory(config.state_dir)
+    if state.ledger_file.exists():
+        state.prepare()
+    with state.ledger() as ledger:
+        closed = close_due_tasks(ledger, config.schedule, time.time(), remainder="manual")
+    for task in closed:
+        print(f"Closed task {task.id} with {task.chips:,} chips ({task.reason}).")
+    print("A running daemon, or the next run, trains in order." if closed else "Every chip is in a task already.")

@@ -4,7 +4,16 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, PlainValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl_connectors.kinds import settings_class
@@ -16,6 +25,14 @@ _MIN_CHIPS, _MAX_CHIPS = 2000, 20_000
 CHECKPOINT_EVERY = timedelta(minutes=2)
 
 DeviceName = Annotated[Literal["auto", "cuda", "cpu"], AnyCase]
+
+
+def _as_list(given: object) -> object:
+    """As one types it: a single number, or several with commas."""
+    return str(given).split(",") if isinstance(given, str | int | float) else given
+
+
+ListOfNumbers = BeforeValidator(_as_list)
 
 
 def _by_type(given: object, info: ValidationInfo) -> SourceSettings:
@@ -45,7 +62,7 @@ class ScheduleSettings(Settings):
     min_chips: int = Field(_MIN_CHIPS, ge=2)
     max_chips: int = Field(_MAX_CHIPS, ge=2)
     max_age: Duration = timedelta(days=7)
-    drift: bool = False
+    drift: bool = True
     backlog_chips: int = Field(500_000, ge=2)
 
     @model_validator(mode="before")
@@ -68,8 +85,8 @@ class EncoderSettings(Settings):
     backbone: Annotated[str, AnyCase] | None = None
     weights: Path | str | None = "default"
     input_size: int | None = Field(None, ge=8, le=1024)
-    mean: tuple[float, ...] | None = None
-    std: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    mean: Annotated[tuple[float, ...], ListOfNumbers] | None = None
+    std: Annotated[tuple[Annotated[float, Field(gt=0)], ...], ListOfNumbers] | None = None
 
     @field_validator("weights", mode="plain")
     @classmethod

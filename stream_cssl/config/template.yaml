@@ -27,7 +27,8 @@ buffer:
 schedule:
   # min_chips: 2000
   # max_chips: 20000  # a task closes at this many chips,
-  # max_age: 7d       # or once it has min_chips and its first chip has waited this long
+  # max_age: 7d       # or once it has min_chips and its first chip has waited this long,
+  # drift: true       # or where the feed shifts
 
 encoder:
   # backbone: resnet18  # any timm model

@@ -14,6 +14,7 @@ from stream_cssl.daemon.checkpoints import resume, save_checkpoint, sweep_checkp
 from stream_cssl.daemon.curves import CurveRecorder
 from stream_cssl.daemon.lineage import LineageKeeper
 from stream_cssl.daemon.role import IDLE_SECONDS, Role, RoleContext
+from stream_cssl.daemon.watching import Watcher
 from stream_cssl.errors import UserError
 from stream_cssl.learning.batches import MIN_CHIPS, derive_seed
 from stream_cssl.learning.consolidation import consolidate
@@ -24,7 +25,7 @@ from stream_cssl.learning.update import Update
 from stream_cssl.registry.card import Training
 from stream_cssl.registry.files import Provenance
 from stream_cssl.registry.versions import StagedVersion, remove_uncommitted_version
-from stream_cssl.scheduling.boundaries import Task, close_due_tasks, next_task
+from stream_cssl.scheduling.boundaries import Remainder, Task, close_due_tasks, next_task
 from stream_cssl.state.durable import checksum
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
@@ -41,11 +42,10 @@ class Learn(Role):
         self._device = choose_device(config.device)
         torch.backends.cudnn.benchmark = True
         _check_a_task_fits_in_memory(config)
-        if config.schedule.drift:
-            logger.warning("`schedule.drift` has no effect in this release: tasks close by chip count and by age")
         remove_uncommitted_version(self.state, ledger)
         self._sweep()
         self._lineage = LineageKeeper(config, self.state, ledger)
+        self._watcher = Watcher(self.state, ledger, self._lineage.starting_encoder, self._device)
 
     def run(self) -> None:
         while True:
@@ -53,8 +53,7 @@ class Learn(Role):
             # Asked before scheduling, so that ingest's last chips are seen.
             idle = self.context.until_idle and self.context.ingest_has_ended()
             self._lineage.publish_starting_weights()
-            for closed in close_due_tasks(self.ledger, self.config.schedule, time.time(), idle=idle):
-                logger.info("task %d closed with %d chips (%s)", closed.id, closed.chips, closed.reason)
+            self._close_tasks(idle)
             if task := next_task(self.ledger):
                 self._learn(task)
                 self._sweep()
@@ -63,6 +62,13 @@ class Learn(Role):
                 return
             else:
                 time.sleep(IDLE_SECONDS)
+
+    def _close_tasks(self, idle: bool) -> None:
+        schedule = self.config.schedule
+        watched = self._watcher.catch_up(self.context.stop.check) if schedule.drift else None
+        remainder: Remainder | None = "idle" if idle else None
+        for closed in close_due_tasks(self.ledger, schedule, time.time(), remainder=remainder, watched_through=watched):
+            logger.info("task %d closed with %d chips (%s)", closed.id, closed.chips, closed.reason)
 
     def _sweep(self) -> None:
         self.state.clear_staging("learn")

@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,9 +19,9 @@ from stream_cssl.errors import DamagedDataError
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
 from stream_cssl.registry.card import Card, Lineage
-from stream_cssl.registry.files import Provenance, read_for_training
+from stream_cssl.registry.files import Provenance, read_encoder, read_for_training
 from stream_cssl.registry.starting_weights import begin_lineage, starting_backbone, weights_name
-from stream_cssl.registry.versions import StagedVersion, published_card, serving_then_older
+from stream_cssl.registry.versions import StagedVersion, UnknownVersionError, published_card, serving_then_older
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout, refuse_change
 from stream_cssl.state.ledger import Ledger
@@ -57,7 +59,7 @@ class LineageKeeper:
 
     def publish_starting_weights(self) -> None:
         """Until a task has trained, keep the configured pretrained weights serving."""
-        if self._weights is None or self._ledger.value("SELECT 1 FROM tasks WHERE state = 'trained' LIMIT 1"):
+        if self._weights is None or self._has_trained():
             return
         card = self._serving_card()
         if card and self._matches(card):
@@ -81,6 +83,18 @@ class LineageKeeper:
             except DamagedDataError as error:
                 logger.error("%s; training goes on from an earlier version, or the starting weights", error)
         return Start(*self._begin(), version=None)
+
+    def starting_encoder(self) -> Encoder:
+        """A copy of its own. The stored one comes first, since it needs no download."""
+        name = self._ledger.value("SELECT name FROM versions WHERE task IS NULL ORDER BY number DESC LIMIT 1")
+        with suppress(UnknownVersionError, DamagedDataError):
+            card = published_card(self._state, self._ledger, name)
+            if self._matches(card) or (self._weights and self._has_trained()):
+                return read_encoder(self._state.encoders / name, card)
+        return deepcopy(self._begin()[0])
+
+    def _has_trained(self) -> bool:
+        return bool(self._ledger.value("SELECT 1 FROM tasks WHERE state = 'trained' LIMIT 1"))
 
     def _serving_card(self) -> Card | None:
         return next(self._whole_cards(), None)

@@ -1,9 +1,12 @@
 """Closing tasks. Boundaries follow from the ledger's times, so it does not matter how late the scheduler looks."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from stream_cssl.config.schema import ScheduleSettings
 from stream_cssl.state.ledger import Ledger
+
+Remainder = Literal["idle", "manual"]  # the feeds are drained for good; an operator asks
 
 
 @dataclass(frozen=True)
@@ -18,16 +21,29 @@ class Task:
         return self.last_chip - self.first_chip + 1
 
 
-def close_due_tasks(ledger: Ledger, settings: ScheduleSettings, now: float, *, idle: bool = False) -> list[Task]:
-    """`idle` says that the feeds are drained for good, so a remainder of `min_chips` is due too."""
+def closed_through(ledger: Ledger) -> int:
+    return ledger.value("SELECT last_chip FROM tasks ORDER BY id DESC LIMIT 1") or 0
+
+
+def close_due_tasks(
+    ledger: Ledger,
+    settings: ScheduleSettings,
+    now: float,
+    *,
+    remainder: Remainder | None = None,
+    watched_through: int | None = None,
+) -> list[Task]:
+    """`remainder` is a reason to close what is not yet due. Chips past `watched_through` may hide a shift, and wait."""
     closed: list[Task] = []
     with ledger.transaction():
         while True:
-            previous = ledger.rows("SELECT id, last_chip FROM tasks ORDER BY id DESC LIMIT 1")
-            number, first_chip = (previous[0]["id"] + 1, previous[0]["last_chip"] + 1) if previous else (1, 1)
-            boundary = _boundary(ledger, settings, first_chip, now, idle)
-            if boundary is None:
+            first_chip = closed_through(ledger) + 1
+            boundary = _boundary(ledger, settings, first_chip, now, remainder)
+            if settings.drift:
+                boundary = _shift_before(boundary, ledger, first_chip + settings.min_chips) or boundary
+            if boundary is None or (watched_through is not None and boundary[0] > watched_through):
                 return closed
+            number = ledger.value("SELECT coalesce(max(id), 0) + 1 FROM tasks")
             closed.append(Task(number, first_chip, *boundary))
             ledger.execute(
                 "INSERT INTO tasks (id, first_chip, last_chip, reason, closed_at, state) "
@@ -37,10 +53,21 @@ def close_due_tasks(ledger: Ledger, settings: ScheduleSettings, now: float, *, i
                 *boundary,
                 now,
             )
+            ledger.execute("DELETE FROM shifts WHERE first_chip <= ?", boundary[0] + 1)
+
+
+def _shift_before(boundary: tuple[int, str] | None, ledger: Ledger, earliest_chip: int) -> tuple[int, str] | None:
+    """Only one that was seen by then, since a prompt scheduler would not have known of any other."""
+    shift = ledger.value(
+        "SELECT min(first_chip) FROM shifts WHERE first_chip >= ? AND seen_at_chip <= ?",
+        earliest_chip,
+        boundary[0] if boundary else ledger.total("chips_stored"),
+    )
+    return None if shift is None else (shift - 1, "drift")
 
 
 def _boundary(
-    ledger: Ledger, settings: ScheduleSettings, first_chip: int, now: float, idle: bool
+    ledger: Ledger, settings: ScheduleSettings, first_chip: int, now: float, remainder: Remainder | None
 ) -> tuple[int, str] | None:
     newest = ledger.total("chips_stored")
     if newest < first_chip:
@@ -54,8 +81,10 @@ def _boundary(
         if now >= due:
             late = "SELECT first_chip FROM shards WHERE first_chip > ? AND stored_at > ? ORDER BY first_chip LIMIT 1"
             return min((ledger.value(late, enough_at, due) or newest + 1) - 1, full_at), "age"
-        if idle:
-            return newest, "idle"
+        if remainder == "idle":
+            return newest, remainder
+    if remainder == "manual":
+        return newest, remainder
     if ledger.fact("buffer_full_after") == first_chip - 1:
         return newest, "quota"
     return None

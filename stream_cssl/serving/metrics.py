@@ -23,6 +23,7 @@ _COUNTERS: dict[str, tuple[str, ...]] = {
     "chips_evicted": ("Trained chips evicted for the quota",),
     "scenes_thinned": ("Scenes thinned because the feed outran training", "how", "reduced", "skipped"),
     "scene_retries": ("Scene reads put off after a passing fault",),
+    "feed_shifts": ("Shifts found in the feed, whether or not they closed a task",),
     "shards_damaged": ("Damaged shards met while loading a task",),
     "training_steps": ("Training steps", "outcome", "applied", "not_finite"),
     "training_chips": ("Chips passed through training steps",),
@@ -55,7 +56,9 @@ class _LedgerCollector(Collector):
                 family.add_metric([value] if value else [], counts.get(value, 0))
             yield family
         closed = CounterMetricFamily(f"{PREFIX}_tasks_closed", "Task boundaries", labels=["reason"])
-        reasons = dict.fromkeys(("max_chips", "age", "quota", "idle"), 0) | tally(ledger, "tasks", "reason")
+        reasons = dict.fromkeys(("max_chips", "age", "drift", "manual", "quota", "idle"), 0) | tally(
+            ledger, "tasks", "reason"
+        )
         for reason, count in reasons.items():
             closed.add_metric([reason], count)
         yield closed
@@ -84,6 +87,7 @@ class _LedgerCollector(Collector):
         yield _gauge("memory_chips", "Chips in the replay memory", now.memory_chips)
         yield _gauge("untrained_chips", "Chips that have yet to train", now.untrained_chips)
         yield _gauge("open_chips", "Chips that are in no task yet", now.open_chips)
+        yield _gauge("drift_score", "How new the last three scenes are; above 1 is a shift", ledger.fact("drift_score"))
         yield _gauge("tasks", "Tasks by state", now.tasks_by_state, "state")
         yield _gauge("versions", "Published versions", now.versions)
         begun = [task for task in now.recent_tasks if task["steps"]]

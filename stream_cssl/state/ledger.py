@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from stream_cssl.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 # Script n takes a ledger from format n to n + 1.
-_MIGRATIONS = ("schema.sql",)
+_MIGRATIONS = ("schema.sql", "format2.sql")
 _BUSY_TIMEOUT_SECONDS = 120
 
 

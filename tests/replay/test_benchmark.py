@@ -17,6 +17,7 @@ from stream_cssl import UserError
 from stream_cssl.replay.request import Request
 from stream_cssl.replay.scenes import published
 from stream_cssl.replay.scenes.benchmark import Benchmark
+from stream_cssl.replay.scenes.boundaries import count_outcomes
 from stream_cssl.replay.scenes.page import render_page
 from stream_cssl.replay.scenes.plan import choose_work
 from stream_cssl.replay.scenes.presets import resolve_settings
@@ -105,7 +106,7 @@ def test_the_csv_files_hold_the_results(whole):
 
 def test_the_page_stands_alone_and_keeps_names_as_text(whole):
     page = (whole[0] / "report.html").read_text()
-    assert [source[:14] for source in re.findall(r'<img src="([^"]*)', page)] == ["data:image/png"] * 4
+    assert [source[:14] for source in re.findall(r'<img src="([^"]*)', page)] == ["data:image/png"] * 5
     assert all(f"Table {number}." in page for number in ("I", "II", "III"))
     assert "&lt;img src=x" in page
     assert not re.search("<img src=x|<script|https?:|class=.published", page)
@@ -207,3 +208,18 @@ def test_the_frozen_encoders_best_size_is_chosen_on_validation_images(data, tmp_
     assert reported["by_seed"][0]["validation"] == {"8": small, "32": large}
     assert (reported["input_sizes"], reported["accuracy"]) == ([best], accuracy)
     assert f"frozen at its best size, {best} px" in (tmp_path / f"{best}-test" / "report.html").read_text()
+
+
+def test_boundaries_are_found_without_labels(whole):
+    out, process = whole
+    found = read_results(out)["boundaries"]
+    assert found["shifts"] == 6 == sum(len(feed["true"]) for feed in found["by_seed"].values())
+    assert found["found"] >= 4
+    assert f"boundaries: {found['found']} of 6 shifts" in process.stdout
+    assert 'id="boundaries"' in (out / "report.html").read_text()
+
+
+def test_a_late_or_second_alarm_is_false():
+    alarms = [{"boundary": at - 2, "seen_at": at} for at in (5, 12, 21, 22, 33)]
+    outcomes = count_outcomes([10, 20, 30], alarms, ["ordinary"] * 40 + ["cloudy"] * 4)
+    assert outcomes == {"shifts": 3, "found": 2, "exact": 1, "false_alarms": 3, "unchanged_scenes": 31}

@@ -104,3 +104,9 @@ def test_published_figures_appear_only_for_the_papers_setup(missing, overrides, 
     setup = describe_setup(request, folders, split_images(folders, settings.data), image_format)
     assert bool(setup["published"]) == (setup["notices"] == []) == (notice is None)
     assert notice is None or notice in setup["notices"][-1]
+
+
+@pytest.mark.parametrize(("typed", "numbers"), [("64", (64,)), ("64, 96", (64, 96)), ("[64,96]", (64, 96))])
+def test_a_list_of_numbers_needs_no_brackets(typed, numbers):
+    settings = resolve_settings("cpu", "default", [f"{key}={typed}" for key in ("frozen_sizes", "mean", "std")])
+    assert settings.evaluation.frozen_sizes == settings.encoder.mean == settings.encoder.std == numbers

@@ -1,6 +1,8 @@
 """`replay-benchmark` from start to end."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -17,6 +19,7 @@ from stream_cssl.replay.images import decode, survey
 from stream_cssl.replay.progress import Reporter
 from stream_cssl.replay.request import Request
 from stream_cssl.replay.scenes.best_size import expected_images, frozen_at_best_size
+from stream_cssl.replay.scenes.boundaries import find_boundaries, summarise_boundaries
 from stream_cssl.replay.scenes.datasets import find_class_folders
 from stream_cssl.replay.scenes.describing import describe_setup
 from stream_cssl.replay.scenes.estimate import Pace, Schedule
@@ -26,6 +29,7 @@ from stream_cssl.replay.scenes.plan import Chain, plan_chains
 from stream_cssl.replay.scenes.results import summarise, summarise_best_size
 from stream_cssl.replay.scenes.settings import BenchmarkSettings
 from stream_cssl.replay.scenes.sheets import metrics_csv, summary_csv
+from stream_cssl.replay.scenes.shifting_feed import images_in_feed
 from stream_cssl.replay.scenes.splits import split_images
 from stream_cssl.replay.scenes.stages import StageRunner
 from stream_cssl.replay.spread import Record
@@ -76,8 +80,10 @@ class Benchmark:
                 order = sorted(self._chains, key=lambda chain: (chain.seed, chain.name == "frozen"))
                 records = {chain: self._run_chain(chain, runner) for chain in order}
                 best = {seed: self._best_size(experiment, seed, schedule) for seed in self._best_size_seeds()}
+                found = {seed: self._boundaries(experiment, seed, schedule) for seed in self._boundary_seeds()}
             results = setup | summarise({chain: records[chain] for chain in self._chains}, request.settings)
             results["frozen_best"] = summarise_best_size(best)
+            results["boundaries"] = summarise_boundaries(found) if found else None
             self._write_report(results)
         return results
 
@@ -94,21 +100,36 @@ class Benchmark:
         stages = {stage for chain in self._chains for stage in chain.stages}
         left = [stage for stage in stages if not self._workspace.read_record(f"{stage.key}/scores")]
         decoding = 0 if self._cache.exists else len(self._split.files) * self._format.seconds_to_decode
-        unscored = [
-            seed for seed in self._best_size_seeds() if not self._workspace.read_record(f"seed{seed}-sizes/best")
-        ]
-        resizing = len(unscored) * expected_images(self._request.settings, self._split) * schedule.pace.embedding
-        return decoding + resizing + sum(map(schedule.seconds, left)), f"{len(left)} of {len(stages)} models"
+        settings, read = self._request.settings, self._workspace.read_record
+        images = sum(
+            [expected_images(settings, self._split) for s in self._best_size_seeds() if not read(f"seed{s}-sizes/best")]
+            + [images_in_feed(settings) for s in self._boundary_seeds() if not read(f"seed{s}-feed/boundaries")]
+        )
+        seconds = decoding + images * schedule.pace.embedding + sum(map(schedule.seconds, left))
+        return seconds, f"{len(left)} of {len(stages)} models"
 
     def _best_size_seeds(self) -> list[int]:
         """The seed changes random weights, and statistics that are measured on task 1."""
         seeds = sorted({chain.seed for chain in self._chains})
         return seeds[:1] if self._request.settings.encoder.weights and self._format.eight_bit else seeds
 
+    def _boundary_seeds(self) -> list[int]:
+        return sorted({chain.seed for chain in self._chains}) if "boundaries" in self._request.studies else []
+
     def _best_size(self, experiment: Experiment, seed: int, schedule: Schedule) -> Record:
-        name, label, pace = f"seed{seed}-sizes/best", f"seed {seed}, frozen at other sizes", schedule.pace.embedding
+        work = partial(frozen_at_best_size, experiment, seed)
+        return self._once(f"seed{seed}-sizes/best", f"seed {seed}, frozen at other sizes", work, schedule)
+
+    def _boundaries(self, experiment: Experiment, seed: int, schedule: Schedule) -> Record:
+        work = partial(find_boundaries, experiment, seed)
+        return self._once(f"seed{seed}-feed/boundaries", f"seed {seed}, looking for shifts", work, schedule)
+
+    def _once(
+        self, name: str, label: str, work: Callable[[Callable[[float], None]], Record], schedule: Schedule
+    ) -> Record:
+        """`work` reports the images that it embeds."""
         if not (record := self._workspace.read_record(name)):
-            record = frozen_at_best_size(experiment, seed, lambda images: self._reporter.advance(images * pace, label))
+            record = work(lambda images: self._reporter.advance(images * schedule.pace.embedding, label))
             self._workspace.write_record(name, record)
         return record
 

@@ -17,6 +17,7 @@ _COLOURS = {"finetune": "#e69f00", "cbt": "#cc79a7", "cassle": "#009e73", "decou
 _REFERENCES = ("frozen", "joint")
 _MOST_TASKS_WITH_NUMBERS = 7
 _MOST_CLASSES_IN_A_LEGEND = 50
+_SCENES_IN_A_ROW, _MOST_ROWS = 200, 4
 _MARKERS = "os^Dv"
 
 
@@ -35,6 +36,25 @@ def curves(methods: Record, tasks: int) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(methods), frameon=False)
+    return figure
+
+
+def boundaries(feed: Record) -> Figure:
+    scores, kinds = np.array(feed["scores"], dtype=float), np.array(feed["kinds"])
+    rows = min(-(-len(scores) // _SCENES_IN_A_ROW), _MOST_ROWS)
+    figure = Figure((12, 0.8 + 1.6 * rows), layout="constrained")
+    found = [alarm["boundary"] - 0.5 for alarm in feed["alarms"]]
+    for row, axes in enumerate(figure.subplots(rows, 1, squeeze=False)[:, 0]):
+        for kind, colour in (("cloudy", "#cccccc"), ("back-fill", "#f3dcae")):
+            axes.bar(np.flatnonzero(kinds == kind), 6, 1, -2, color=colour, label=kind)
+        axes.vlines(np.array(feed["true"]) - 0.5, -2, 4, "black", linewidth=0.8, label="true boundary")
+        axes.plot(found, [3.6] * len(found), "v", color="#d55e00", label="found boundary")
+        axes.plot(scores.clip(-1.8, 3.2), ".", color="#0072b2", label="score; above 1 is a shift")
+        axes.axhline(1, color="#0072b2", linewidth=0.5)
+        width = min(len(scores), _SCENES_IN_A_ROW)
+        axes.set(xlim=(row * width - 1, (row + 1) * width), ylim=(-2, 4), ylabel="Score")
+    axes.set_xlabel("Scene")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 

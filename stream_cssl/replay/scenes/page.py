@@ -22,6 +22,8 @@ def render_page(results: Record, samples: Mapping[str, Mapping[str, Tensor]]) ->
     pictures["curves"] = figures.curves(methods, config["data"]["tasks"])
     if samples:
         pictures["maps"] = figures.embedding_maps(samples, results["dataset"]["classes"])
+    if results["boundaries"]:
+        pictures["boundaries"] = figures.boundaries(next(iter(results["boundaries"]["by_seed"].values())))
     share, size = methods["frozen"]["accuracy"] / 100, config["train"]["projector_size"]
     scored_images = results["dataset"]["images"][config["evaluation"]["score_on"]]
     return render(

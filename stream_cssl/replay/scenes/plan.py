@@ -11,7 +11,7 @@ from stream_cssl.replay.request import choose_names
 from stream_cssl.replay.scenes.settings import BenchmarkSettings
 
 SCENE_METHODS = ("frozen", *METHODS, "joint")
-STUDIES = ("sweep", "controls")
+STUDIES = ("sweep", "controls", "boundaries")
 _COMMON_SHARES = (0.5, 0.6, 0.7, 0.8, 0.9)
 _PAPER_LAMBDA, _BARLOW_LAMBDA = 0.1, 0.005
 

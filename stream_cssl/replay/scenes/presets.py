@@ -45,6 +45,7 @@ PRESETS = {
             "train.batch_size": 16,
             "train.projector_size": 128,
             "evaluation.frozen_sizes": (64,),
+            "evaluation.shifts": 3,
         },
     ),
 }

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from stream_cssl.config.schema import MemorySettings
+from stream_cssl.config.schema import ListOfNumbers, MemorySettings
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl.replay.request import ScoredPart, StudySettings
 from stream_cssl_connectors.settings import AnyCase, BandNames, Settings
 
 Share = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=8, le=1024)]
 
 
 def _shares(given: object) -> object:
@@ -36,7 +37,8 @@ class DataSettings(Settings):
 class EvaluationSettings(Settings):
     score_on: ScoredPart = "test"
     neighbours: int = Field(10, ge=1, le=1000)
-    frozen_sizes: tuple[Annotated[int, Field(ge=8, le=1024)], ...] = Field((64, 128, 224), max_length=16)
+    frozen_sizes: Annotated[tuple[Side, ...], ListOfNumbers] = Field((64, 128, 224), max_length=16)
+    shifts: int = Field(40, ge=1, le=1000)  # in each seed's feed, for the study `boundaries`
     # Whether the joint reference for l tasks starts from the starting weights, or from the one for l - 1.
     joint: Annotated[Literal["afresh", "continued"], AnyCase] = "afresh"
 
