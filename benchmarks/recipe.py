@@ -1,36 +1,32 @@
 """What each part of the recipe adds: kNN accuracy over all classes, with `replay-benchmark`'s data, tasks and update.
 
-python benchmarks/recipe.py eurosat EuroSAT [--seeds 3] [--recipe paper] [KEY=VALUE ...]
+python -m benchmarks.recipe eurosat EuroSAT [--seeds 3] [--recipe paper] [KEY=VALUE ...]
 
 It scores only after the last task, and all readouts share one pass over the images, so it is the quicker way to tune.
 """
 
-import argparse
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from benchmarks.experiments import argument_parser, load_experiment
 from stream_cssl.evaluation.neighbours import Labelled, knn_accuracy
 from stream_cssl.learning.batches import as_float
-from stream_cssl.learning.devices import choose_device, place
+from stream_cssl.learning.devices import place
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
 from stream_cssl.learning.readout import Readout, pooled_stages
 from stream_cssl.learning.update import Update
-from stream_cssl.replay.images import decode, survey
-from stream_cssl.replay.scenes.datasets import find_class_folders
 from stream_cssl.replay.scenes.experiment import Experiment
 from stream_cssl.replay.scenes.plan import Stage
 from stream_cssl.replay.scenes.presets import resolve_settings
 from stream_cssl.replay.scenes.scoring import embedding_batch
-from stream_cssl.replay.scenes.splits import split_images
 from stream_cssl.replay.scenes.stream import TaskStream
 
 
@@ -85,22 +81,13 @@ def accuracies(name: str, encoder: Encoder, last: Update, experiment: Experiment
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("dataset", choices=["eurosat", "resisc45", "folder"])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for --set, on the cpu preset")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = argument_parser(__doc__)
     parser.add_argument("--recipe", choices=["default", "paper"], default="default")
     parser.add_argument("--no-frozen", action="store_true")
     arguments = parser.parse_intermixed_args()
 
     settings = resolve_settings("cpu", arguments.recipe, arguments.overrides)
-    folders = find_class_folders(arguments.dataset, arguments.data)
-    split = split_images(folders, settings.data)
-    side = settings.data.image_size or settings.input_size
-    wanted = survey(split.files, side, settings.data.bands, folders.known.bands if folders.known else ())
-    pixels = torch.stack([decode(file, wanted) for file in split.files])
-    experiment = Experiment(settings, split, wanted, pixels, choose_device(settings.device))
+    experiment = load_experiment(arguments, settings)
     by_name = defaultdict(list)
     for seed in range(settings.train.seed, settings.train.seed + arguments.seeds):
         for name, value in figures(experiment, seed, not arguments.no_frozen):

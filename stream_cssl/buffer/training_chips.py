@@ -2,8 +2,9 @@
 
 import logging
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +74,25 @@ def sample_feed(
     shards = feed_shards(ledger, first_chip, last_chip)
     chosen = np.sort(np.random.default_rng(0).permutation(last_chip - first_chip + 1)[:most])
     return _pixels_at(state, shards, chosen + first_chip - shards[0]["first_chip"])
+
+
+def sample_held_out(
+    state: StateDirectory, ledger: Ledger, first_chip: int, last_chip: int, most: int
+) -> list[NDArray[np.float32]]:
+    """In equal parts from this task and from earlier chips in the buffer, as far as each has enough."""
+    # Multiplying by a large odd number scatters the ids.
+    scattered = (
+        "SELECT id FROM chips WHERE held_out AND id BETWEEN ? AND ? ORDER BY id * 2654435761 % 4294967296 LIMIT ?"
+    )
+    parts = (ledger.rows(scattered, *span, most) for span in ((first_chip, last_chip), (0, first_chip - 1)))
+    ids = sorted([row["id"] for pair in zip_longest(*parts) for row in pair if row][:most])
+    chips = []
+    for chip in ids:
+        for shard in feed_shards(ledger, chip, chip):  # none if ingest has just evicted it
+            with suppress(DamagedDataError):
+                at = chip - shard["first_chip"]
+                chips.append(ShardReader(shard_of(state, shard)).pixels(slice(at, at + 1))[0])
+    return chips
 
 
 def _pixels_at(state: StateDirectory, shards: list[sqlite3.Row], positions: NDArray[np.int64]) -> NDArray[np.float32]:

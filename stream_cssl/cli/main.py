@@ -18,9 +18,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 quarantine = typer.Typer(help="See and retry the scenes that were set aside.", no_args_is_help=True)
-versions = typer.Typer(help="Compare the published encoders.", no_args_is_help=True)
+versions = typer.Typer(help="Manage and compare the published encoders.", no_args_is_help=True)
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
+VersionName = Annotated[str, typer.Argument(metavar="VERSION", help="Like v0003 or 3.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -143,6 +144,44 @@ def retry_quarantine(
     retry_quarantined(config, item)
 
 
+@versions.command("list")
+def list_stored_versions(config: ConfigFile, as_json: AsJson = False) -> None:
+    """List the versions, with the gate's verdicts and their spaces."""
+    from stream_cssl.cli.versions import list_versions
+
+    list_versions(config, as_json)
+
+
+@versions.command()
+def promote(config: ConfigFile, version: VersionName) -> None:
+    """Serve this version, whatever the gate said."""
+    from stream_cssl.cli.versions import serve_version
+
+    serve_version(config, version)
+
+
+@versions.command()
+def rollback(
+    config: ConfigFile, version: Annotated[str | None, typer.Argument(help="The default is the one before.")] = None
+) -> None:
+    """Serve an earlier version again."""
+    from stream_cssl.cli.versions import serve_version
+
+    serve_version(config, version)
+
+
+@versions.command()
+def pin(
+    config: ConfigFile,
+    version: VersionName,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the pin away.")] = False,
+) -> None:
+    """Keep this version from being pruned."""
+    from stream_cssl.cli.versions import pin_version
+
+    pin_version(config, version, not remove)
+
+
 @versions.command("diff")
 def diff(
     config: ConfigFile,
@@ -153,7 +192,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show by layer where two versions differ."""
-    from stream_cssl.cli.versions import diff_versions
+    from stream_cssl.cli.diff import diff_versions
 
     diff_versions(config, (first, second), chips, out, as_json)
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,31 +19,35 @@ from stream_cssl.state.summary import summarise
 from stream_cssl.state.wording import TASK_COLUMNS, overview, task_rows
 
 
-def _ledger_of(config_file: Path) -> Ledger:
-    return StateDirectory(load_config(config_file).state_dir).ledger()
+def ledger_of(config_file: Path) -> Ledger:
+    return StateDirectory(load_config(config_file).state_dir).current_ledger()
 
 
 def print_status(config_file: Path, as_json: bool) -> None:
-    with _ledger_of(config_file) as ledger:
+    with ledger_of(config_file) as ledger:
         now = summarise(ledger)
     if as_json:
         print(json.dumps(asdict(now), indent=2))
         return
-    # Without markup, so that text from a feed stays text.
-    console = Console(markup=False, highlight=False, emoji=False)
     lines = overview(now)
     width = max(len(name) for name, _ in lines)
     for name, text in lines:
         print(f"{name:<{width}}  {text}")
     if rows := task_rows(now):
-        table = Table(*TASK_COLUMNS, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*row)
-        console.print("", table)
+        print()
+        print_table(TASK_COLUMNS, rows)
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    # Without markup, so that text from a feed stays text.
+    Console(markup=False, highlight=False, emoji=False).print(table)
 
 
 def print_quarantine(config_file: Path, as_json: bool) -> None:
-    with _ledger_of(config_file) as ledger:
+    with ledger_of(config_file) as ledger:
         scenes = quarantined(ledger)
     if as_json:
         print(json.dumps(scenes, indent=2))
@@ -51,7 +56,7 @@ def print_quarantine(config_file: Path, as_json: bool) -> None:
 
 
 def retry_quarantined(config_file: Path, item: str | None) -> None:
-    with _ledger_of(config_file) as ledger:
+    with ledger_of(config_file) as ledger:
         count = release_quarantined(ledger, item)
     if item and not count:
         raise UserError(f"{item} is not in the quarantine; `quarantine list` shows the names")
@@ -60,10 +65,7 @@ def retry_quarantined(config_file: Path, item: str | None) -> None:
 
 def close_open_task(config_file: Path) -> None:
     config = load_config(config_file)
-    state = StateDirectory(config.state_dir)
-    if state.ledger_file.exists():
-        state.prepare()
-    with state.ledger() as ledger:
+    with StateDirectory(config.state_dir).current_ledger() as ledger:
         closed = close_due_tasks(ledger, config.schedule, time.time(), remainder="manual")
     for task in closed:
         print(f"Closed task {task.id} with {task.chips:,} chips ({task.reason}).")

@@ -1,73 +1,80 @@
-"""`versions`."""
+"""`versions list`, `promote`, `rollback` and `pin`. They work beside a running daemon."""
 
 import json
-import re
-from dataclasses import asdict
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from stream_cssl.buffer.training_chips import sample_memory
-from stream_cssl.comparing.difference import difference
-from stream_cssl.comparing.plot import plot
+from stream_cssl.cli.reports import ledger_of, print_table
 from stream_cssl.config.loading import load_config
 from stream_cssl.errors import UserError
-from stream_cssl.evaluation.similarity import FEWEST_IMAGES
-from stream_cssl.learning.devices import choose_device
-from stream_cssl.registry.card import Card
-from stream_cssl.registry.files import read_encoder
-from stream_cssl.registry.versions import UnknownVersionError, published_card
+from stream_cssl.registry.card import MODEL_FILE, TRAINING_FILE
+from stream_cssl.registry.published import published_card
+from stream_cssl.state import catalogue
 from stream_cssl.state.directory import StateDirectory
+from stream_cssl.state.durable import read_checked
+from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
 
-_PLOT_KINDS = (".png", ".svg", ".pdf")
 
-
-def diff_versions(config_file: Path, names: tuple[str, str], most_chips: int, out: Path, as_json: bool) -> None:
-    config, out = load_config(config_file), out.expanduser()
-    if out.suffix.lower() not in _PLOT_KINDS:
-        raise UserError(f"--out {out}: name a file that ends in one of {', '.join(_PLOT_KINDS)}")
-    state, device = StateDirectory(config.state_dir), choose_device(config.device)
-    with state.ledger() as ledger:
-        cards = [_card(state, ledger, name) for name in names]
-        _check_comparable(cards[0], cards[1], config.chips.bands)
-        chips = torch.from_numpy(sample_memory(state, ledger, most_chips)).to(device)
-    if len(chips) < FEWEST_IMAGES:
-        raise UserError(
-            f"the replay memory holds {len(chips)} chips, and a comparison needs {FEWEST_IMAGES}; "
-            "wait for a task to train, with `buffer.memory_chips` and `buffer.memory_share` above 0"
-        )
-    first, second = (read_encoder(state.encoders / card.version, card).to(device) for card in cards)
-    found, (a, b) = difference(first, second, chips), (card.version for card in cards)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    plot(found, a, b).savefig(out, dpi=130)
+def list_versions(config_file: Path, as_json: bool) -> None:
+    with ledger_of(config_file) as ledger, ledger.transaction(writes=False):
+        serving, versions = ledger.fact("serving"), catalogue.listed(ledger)
     if as_json:
-        print(json.dumps({"versions": [a, b], **asdict(found), "plot": str(out)}, indent=2))
-        return
-    width = max(len(layer.name) for layer in found.layers) + 2
-    print(f"{'Layer':<{width}}{'CKA':>7}{'Neighbours kept':>18}")
-    for layer in found.layers:
-        print(f"{layer.name:<{width}}{layer.cka:>7.3f}{layer.neighbours_kept:>17.1f}%")
-    print(
-        f"On {found.chips:,} chips of the replay memory. With {b}'s layers up to that one, {a} keeps that share of "
-        f"each chip's {found.neighbours} nearest neighbours.\nThe plot is {out}"
+        print(json.dumps({"serving": serving, "versions": versions}, indent=2))
+    elif versions:
+        columns = ("Version", "Task", "Made (UTC)", "State", "Score", "Space")
+        print_table(columns, [_row(version, serving) for version in versions])
+        for version in versions:
+            if version["reason"]:
+                print(f"{version['version']}: {version['reason']}")
+    else:
+        print("There is no version yet.")
+
+
+def _row(version: dict[str, Any], serving: str) -> tuple[str, ...]:
+    state = "serving" if version["version"] == serving else version["verdict"].replace("_", " ")
+    score = version["scores"].get("candidate")
+    return (
+        version["version"],
+        str(version["task"] or ""),
+        f"{datetime.fromtimestamp(version['published_at'], UTC):%Y-%m-%d %H:%M}",
+        state + ", pinned" * version["pinned"],
+        "" if score is None else f"{score:.1f}",
+        version["space"],
     )
 
 
-def _check_comparable(first: Card, second: Card, bands: tuple[str, ...]) -> None:
-    """The config may change until a task has trained, which leaves starting weights of another kind behind."""
-    for key in ("backbone", "input_size", "bands", "normalisation"):
-        if getattr(first, key) != getattr(second, key):
-            raise UserError(f"{first.version} and {second.version} differ in `{key}`; name two of one lineage")
-    if first.bands != bands:
-        raise UserError(f"{first.version} reads other bands than `chips.bands`; name later versions")
+def serve_version(config_file: Path, typed: str | None) -> None:
+    """With no name, the accepted version before the serving one."""
+    state = StateDirectory(load_config(config_file).state_dir)
+    with state.current_ledger() as ledger, ledger.transaction():
+        name = _previous(ledger) if typed is None else catalogue.resolve(ledger, typed)
+        _check_can_serve(state, ledger, name)
+        warning = catalogue.serve(ledger, name)
+    print(f"{name} serves, and the next task starts from it.")
+    if warning:
+        print(f"warning: {warning}", file=sys.stderr)
 
 
-def _card(state: StateDirectory, ledger: Ledger, name: str) -> Card:
-    number = re.fullmatch(r"v?([0-9]{1,9})", name.strip().lower())
-    try:
-        return published_card(state, ledger, f"v{int(number[1]):04d}" if number else "")
-    except UnknownVersionError:
-        known = [row["name"] for row in ledger.rows("SELECT name FROM versions ORDER BY number")]
-        advice = f"name two of {known[0]} to {known[-1]}" if known else "run the daemon first"
-        raise UserError(f"{state.root} has no version {name!r}; {advice}") from None
+def _previous(ledger: Ledger) -> str:
+    accepted = [row["version"] for row in catalogue.listed(ledger) if row["verdict"] == "accepted"]
+    if len(accepted) < 2:
+        raise UserError("there is no earlier version to go back to; `versions list` shows what `promote` can serve")
+    return str(accepted[-2])
+
+
+def _check_can_serve(state: StateDirectory, ledger: Ledger, name: str) -> None:
+    card, layout = published_card(state, ledger, name), ChipLayout.read(ledger)
+    read_checked(state.encoders / name / MODEL_FILE, card.checksum)
+    read_checked(state.encoders / name / TRAINING_FILE, card.training_checksum)
+    if layout and (card.bands, card.units, card.chip_size) != (layout.bands, layout.units, layout.size):
+        raise UserError(f"{name} was made for other bands, units or chips than the buffer holds; name a later version")
+
+
+def pin_version(config_file: Path, typed: str, pinned: bool) -> None:
+    with ledger_of(config_file) as ledger, ledger.transaction():
+        name = catalogue.resolve(ledger, typed)
+        ledger.execute("UPDATE versions SET pinned = ? WHERE name = ?", pinned, name)
+    print(f"{name} is pinned, and is never pruned." if pinned else f"{name} is no longer pinned.")

@@ -17,7 +17,15 @@ from pydantic import (
 
 from stream_cssl.learning.recipe import Recipe
 from stream_cssl_connectors.kinds import settings_class
-from stream_cssl_connectors.settings import AnyCase, ChipSettings, Duration, Settings, lower_case, resolve_path
+from stream_cssl_connectors.settings import (
+    AnyCase,
+    BandNames,
+    ChipSettings,
+    Duration,
+    Settings,
+    lower_case,
+    resolve_path,
+)
 from stream_cssl_connectors.source import SourceSettings
 
 _WEIGHTS_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
@@ -120,6 +128,38 @@ class EncoderSettings(Settings):
         return self
 
 
+class ProbeSettings(Settings):
+    path: Path
+    bands: BandNames | None = None
+    scale: float | None = Field(None, gt=0)
+    offset: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | int | Path) else given
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _locate(cls, path: object, info: ValidationInfo) -> Path:
+        return resolve_path(str(path), info)
+
+
+class GateSettings(Settings):
+    enabled: bool = True
+    tolerance: float = Field(1.0, ge=0, le=100)  # points
+    probe: ProbeSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_alone(cls, given: Any) -> Any:
+        return {"enabled": given} if isinstance(given, bool | str) else given
+
+
+class VersionSettings(Settings):
+    keep: int = Field(20, ge=2)
+
+
 class ServeSettings(Settings):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=0, le=65535)
@@ -137,6 +177,8 @@ class Config(Settings):
     schedule: ScheduleSettings = ScheduleSettings()
     encoder: EncoderSettings = EncoderSettings()
     train: Recipe = Recipe()
+    gate: GateSettings = GateSettings()
+    versions: VersionSettings = VersionSettings()
     serve: ServeSettings = ServeSettings()
     device: DeviceName = "auto"
     checkpoint_every: Duration = CHECKPOINT_EVERY

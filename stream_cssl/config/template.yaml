@@ -39,6 +39,12 @@ train:
   # epochs: 10
   # batch_size: 128
 
+gate:
+  # enabled: true  # a new version serves only if it is no worse; a `probe` folder judges that by your own labels
+
+versions:
+  # keep: 20  # older ones are deleted, unless they are pinned
+
 serve:
   # host: 127.0.0.1
   # port: 8000

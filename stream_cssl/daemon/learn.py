@@ -10,6 +10,7 @@ from stream_cssl.buffer.retention import Quota
 from stream_cssl.buffer.store import sweep
 from stream_cssl.buffer.training_chips import StagedMemory, TrainingChips, load_memory, load_task
 from stream_cssl.config.schema import Config
+from stream_cssl.daemon.admission import Admission
 from stream_cssl.daemon.checkpoints import resume, save_checkpoint, sweep_checkpoints
 from stream_cssl.daemon.curves import CurveRecorder
 from stream_cssl.daemon.lineage import LineageKeeper
@@ -26,6 +27,7 @@ from stream_cssl.registry.card import Training
 from stream_cssl.registry.files import Provenance
 from stream_cssl.registry.versions import StagedVersion, remove_uncommitted_version
 from stream_cssl.scheduling.boundaries import Remainder, Task, close_due_tasks, next_task
+from stream_cssl.state.catalogue import prune
 from stream_cssl.state.durable import checksum
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
@@ -36,6 +38,10 @@ logger = logging.getLogger(__name__)
 _SHARE_OF_RAM_FOR_CHIPS = 0.75
 
 
+class _OverruledError(Exception):
+    """A child of the version that an operator replaced must not take the new one's place."""
+
+
 class Learn(Role):
     def __init__(self, config: Config, ledger: Ledger, context: RoleContext) -> None:
         super().__init__(config, ledger, context)
@@ -44,7 +50,9 @@ class Learn(Role):
         _check_a_task_fits_in_memory(config)
         remove_uncommitted_version(self.state, ledger)
         self._sweep()
+        self._serving_at_start: str | None = None
         self._lineage = LineageKeeper(config, self.state, ledger)
+        self._admission = Admission(config, self.state, ledger, self._lineage, self._device)
         self._watcher = Watcher(self.state, ledger, self._lineage.starting_encoder, self._device)
 
     def run(self) -> None:
@@ -55,7 +63,10 @@ class Learn(Role):
             self._lineage.publish_starting_weights()
             self._close_tasks(idle)
             if task := next_task(self.ledger):
-                self._learn(task)
+                try:
+                    self._learn(task)
+                except _OverruledError:
+                    logger.warning("task %d starts again, because an operator changed the serving version", task.id)
                 self._sweep()
                 torch.cuda.empty_cache()
             elif idle:
@@ -74,6 +85,12 @@ class Learn(Role):
         self.state.clear_staging("learn")
         sweep(self.state, self.ledger, "memory")
         sweep_checkpoints(self.state, self.ledger)
+        if pruned := prune(self.state, self.ledger, self.config.versions.keep):
+            logger.info("pruned %s", ", ".join(pruned))
+
+    def _check_not_overruled(self) -> None:
+        if self.ledger.fact("serving") != self._serving_at_start:
+            raise _OverruledError
 
     def _learn(self, task: Task) -> None:
         state, ledger = self.state, self.ledger
@@ -81,6 +98,8 @@ class Learn(Role):
         assert layout is not None
         chips = load_task(state, ledger, layout, task.id, task.first_chip, task.last_chip)
         memory = load_memory(state, ledger, layout)
+        self._lineage.publish_starting_weights()
+        self._serving_at_start = ledger.fact("serving")
         version, problem = None, None
         if len(chips) < MIN_CHIPS:
             problem = "too few of its chips can train; the others are held out or damaged"
@@ -88,6 +107,7 @@ class Learn(Role):
             try:
                 version = self._train(task, layout, chips, memory)
             except DivergedError as error:
+                ledger.count("gate_verdicts", label="not_finite")
                 problem = f"{error}; if this repeats, check the scaling or lower `train.learning_rate`"
             except torch.OutOfMemoryError:
                 raise UserError("the GPU ran out of memory; lower `train.batch_size`") from None
@@ -103,9 +123,9 @@ class Learn(Role):
             state, layout, task.id, [(memory, picks[0].numpy()), (chips, picks[1].numpy())]
         )
         with ledger.transaction():
+            self._check_not_overruled()
             next_memory.commit(state, ledger)
-            if version:
-                version.publish(state, ledger)
+            warning = version.publish(state, ledger) if version else None
             ledger.execute(
                 "UPDATE tasks SET state = ?, error = ?, finished_at = ?, checkpoint = NULL WHERE id = ?",
                 "trained" if version else "failed",
@@ -113,11 +133,15 @@ class Learn(Role):
                 time.time(),
                 task.id,
             )
-        if version:
+        if version is None:
+            logger.error("task %d failed, and the serving version stays: %s", task.id, problem)
+        elif (gate := version.card.gate) and gate.reason:
+            logger.warning("task %d: the gate held back %s: %s", task.id, version.card.version, gate.reason)
+        else:
             losses = {term: value for term, value in (version.card.losses or {}).items() if value is not None}
             logger.info("task %d: published %s (%s)", task.id, version.card.version, losses_text(losses))
-        else:
-            logger.error("task %d failed, and the serving version stays: %s", task.id, problem)
+        if warning:
+            logger.warning("%s", warning)
 
     def _train(self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips) -> StagedVersion:
         recipe, start = self.config.train, self._lineage.start(layout)
@@ -140,12 +164,14 @@ class Learn(Role):
         provenance = Provenance(start.version, teacher, task.id, losses, training)
         model = update.finish()
         consolidate(model, *inputs, pretrained=pretrained, device=self._device, task=task.id)
+        provenance = self._admission.examine(model.encoder, provenance, start, task, chips, memory)
         return StagedVersion.write(self.state, self.ledger, model, start.lineage, provenance)
 
     def _run_steps(self, task: Task, update: Update, curve: CurveRecorder, inputs_digest: str) -> None:
         stop, saved_at = self.context.stop, time.monotonic()
         with stop.postponed():
             while not update.done:
+                self._check_not_overruled()
                 curve.add(update.step())
                 stopping = stop.requested
                 if stopping or time.monotonic() - saved_at >= self.config.checkpoint_every.total_seconds():

@@ -20,8 +20,9 @@ from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
 from stream_cssl.registry.card import Card, Lineage
 from stream_cssl.registry.files import Provenance, read_encoder, read_for_training
+from stream_cssl.registry.published import UnknownVersionError, published_card, serving_then_older
 from stream_cssl.registry.starting_weights import begin_lineage, starting_backbone, weights_name
-from stream_cssl.registry.versions import StagedVersion, UnknownVersionError, published_card, serving_then_older
+from stream_cssl.registry.versions import StagedVersion
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout, refuse_change
 from stream_cssl.state.ledger import Ledger
@@ -37,7 +38,8 @@ _WAIT_FOR_FIRST_SCENE_SECONDS = 15
 class Start:
     model: Encoder | Model
     lineage: Lineage
-    version: str | None
+    version: str | None = None
+    space: str | None = None
 
 
 class LineageKeeper:
@@ -58,7 +60,7 @@ class LineageKeeper:
         return starting_backbone(config.encoder, config.chips.bands, config.input_size, config.train.seed)
 
     def publish_starting_weights(self) -> None:
-        """Until a task has trained, keep the configured pretrained weights serving."""
+        """Until a trained version serves, keep the configured pretrained weights serving."""
         if self._weights is None or self._has_trained():
             return
         card = self._serving_card()
@@ -72,17 +74,17 @@ class LineageKeeper:
         logger.info("published %s: the starting weights, %s", staged.card.version, self._weights)
 
     def start(self, layout: ChipLayout) -> Start:
-        self.publish_starting_weights()
         # A damaged version must not end learning for good, so the newest whole one before it teaches instead.
         for card in self._whole_cards():
             if card.task is None and not self._matches(card):
                 break
             try:
                 model = read_for_training(self._state.encoders / card.version, card)
-                return Start(model, card.lineage.model_copy(update={"resolution": layout.resolution}), card.version)
+                lineage = card.lineage.model_copy(update={"resolution": layout.resolution})
+                return Start(model, lineage, card.version, card.space)
             except DamagedDataError as error:
                 logger.error("%s; training goes on from an earlier version, or the starting weights", error)
-        return Start(*self._begin(), version=None)
+        return Start(*self._begin())
 
     def starting_encoder(self) -> Encoder:
         """A copy of its own. The stored one comes first, since it needs no download."""
@@ -91,10 +93,10 @@ class LineageKeeper:
             card = published_card(self._state, self._ledger, name)
             if self._matches(card) or (self._weights and self._has_trained()):
                 return read_encoder(self._state.encoders / name, card)
-        return deepcopy(self._begin()[0])
+        return self._begin()[0]
 
     def _has_trained(self) -> bool:
-        return bool(self._ledger.value("SELECT 1 FROM tasks WHERE state = 'trained' LIMIT 1"))
+        return bool(self._ledger.value("SELECT 1 FROM versions WHERE task AND verdict = 'accepted' LIMIT 1"))
 
     def _serving_card(self) -> Card | None:
         return next(self._whole_cards(), None)
@@ -130,7 +132,13 @@ class LineageKeeper:
         units = layout.units if layout else (REFLECTANCE,) * len(chips.bands)
         resolution = layout.resolution if layout else chips.resolution
         return begin_lineage(
-            self._config.encoder, chips, self._config.input_size, self._backbone, units, resolution, self._first_chips
+            self._config.encoder,
+            chips,
+            self._config.input_size,
+            deepcopy(self._backbone),
+            units,
+            resolution,
+            self._first_chips,
         )
 
     def _first_chips(self) -> NDArray[np.float32]:

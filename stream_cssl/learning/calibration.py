@@ -1,5 +1,7 @@
 """Fitting an encoder's readout to all that the stream has shown."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,14 @@ def pairs_for(chips_trained: int) -> int:
     return min(max(chips_trained // 2, _FEWEST_PAIRS), _MOST_PAIRS)
 
 
+def draw_from_stream(chips: Tensor, memory: Tensor, count: int, batch_size: int) -> Iterator[Tensor]:
+    """Batches of random chips, in which the past has its true weight."""
+    weights = torch.cat([torch.ones(len(chips)), torch.full((len(memory),), _MEMORY_WEIGHT)])
+    for rows in weights.multinomial(count, replacement=True).split(batch_size):
+        fresh = rows < len(chips)
+        yield torch.cat([chips[rows[fresh]], memory[rows[~fresh] - len(chips)]])
+
+
 @torch.no_grad()
 def view_features(
     encoder: Encoder, chips: Tensor, memory: Tensor | None, pairs: int, batch_size: int
@@ -28,11 +38,9 @@ def view_features(
     device, size, memory = encoder.mean.device, encoder.input_size, chips[:0] if memory is None else memory
     with torch.autocast(device.type, enabled=False):
         stages = earlier_stages(encoder.backbone, encoder.mean.new_zeros(1, len(encoder.mean), size, size))
-    weights = torch.cat([torch.ones(len(chips)), torch.full((len(memory),), _MEMORY_WEIGHT)])
     batches = []
-    for rows in weights.multinomial(pairs, replacement=True).split(batch_size):
-        fresh = rows < len(chips)
-        batch = as_float(torch.cat([chips[rows[fresh]], memory[rows[~fresh] - len(chips)]]).to(device))
+    for drawn in draw_from_stream(chips, memory, pairs, batch_size):
+        batch = as_float(drawn.to(device))
         views = make_views(batch.repeat(2, 1, 1, 1), encoder, _TURNS_AND_FLIPS)
         pooled = pooled_stages(encoder.backbone, views.contiguous(memory_format=torch.channels_last), stages)
         batches.append([stage.cpu().view(2, len(batch), -1) for stage in pooled])

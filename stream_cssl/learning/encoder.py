@@ -25,8 +25,7 @@ class Encoder(nn.Module):
             self.embedding_size: int = backbone(torch.zeros(1, len(mean), input_size, input_size)).shape[-1]
         self.readout: Readout | None = None
         self.alignment = nn.Linear(self.embedding_size, self.embedding_size).requires_grad_(False)
-        nn.init.eye_(self.alignment.weight)
-        nn.init.zeros_(self.alignment.bias)
+        self.reset_alignment()
         self.eval()
 
     def forward(self, chips: Tensor) -> Tensor:
@@ -50,6 +49,10 @@ class Encoder(nn.Module):
             shaped = (torch.empty_like(state[f"readout.{name}"]) for name in ("weight", "centre"))
             self.readout = Readout(state["readout.stages"].tolist(), *shaped)
         self.load_state_dict(state)
+
+    def reset_alignment(self) -> None:
+        nn.init.eye_(self.alignment.weight)
+        nn.init.zeros_(self.alignment.bias)
 
     def normalise(self, chips: Tensor) -> Tensor:
         return (chips - self.mean) / self.std

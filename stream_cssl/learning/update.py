@@ -163,4 +163,5 @@ def _student_of(start: Encoder | Model, projector_size: int) -> Model:
         student = Model(deepcopy(start.encoder if isinstance(start, Model) else start), projector_size)
     student.encoder.backbone.requires_grad_(True)
     student.method_state, student.encoder.readout = {}, None
+    student.encoder.reset_alignment()
     return student

@@ -1,17 +1,21 @@
 """card.json: all that one must know to use a version."""
 
+import json
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
+from stream_cssl.errors import DamagedDataError, UserError
 from stream_cssl.learning.recipe import Recipe
 
 if TYPE_CHECKING:
     from stream_cssl.learning.update import Update
 
 CARD_FORMAT = 2  # 1 had no readout among its weights
+CARD_FILE, MODEL_FILE, TRAINING_FILE = "card.json", "model.safetensors", "training.safetensors"
 
 
 class Normalisation(BaseModel):
@@ -56,6 +60,25 @@ class Training(BaseModel):
         )
 
 
+class GateResult(BaseModel):
+    measure: str  # halves or probe
+    examples: int
+    scores: dict[str, float] = {}  # of candidate, serving and start
+    effective_rank: float | None = None
+    outcome: str = "passed"
+    reason: str | None = None  # why it was held back
+
+    def failing(self, outcome: str, reason: str) -> "GateResult":
+        return self.model_copy(update={"outcome": outcome, "reason": reason})
+
+
+class Compatibility(BaseModel):
+    space: str  # its parent's
+    measure: str
+    points_lost: float  # in an index of that space's first version; negative is a gain
+    kept: bool
+
+
 class Card(Lineage):
     format: int = CARD_FORMAT
     version: str
@@ -67,9 +90,21 @@ class Card(Lineage):
     space: str  # embeddings are comparable only within one space
     losses: dict[str, float | None] | None
     training: Training | None
+    gate: GateResult | None = None
+    compatibility: Compatibility | None = None
     checksum: str  # of model.safetensors
     training_checksum: str  # of training.safetensors
 
     @property
     def lineage(self) -> Lineage:
         return Lineage.model_validate(self.model_dump(include=set(Lineage.model_fields)))
+
+
+def parse_card(content: bytes, folder: Path) -> Card:
+    try:
+        fields = json.loads(content)
+        if fields["format"] > CARD_FORMAT:
+            raise UserError(f"{folder} was written by a newer release; upgrade stream-cssl")
+        return Card.model_validate(fields)
+    except (ValueError, KeyError, TypeError):
+        raise DamagedDataError(f"{folder / CARD_FILE} is damaged; restore it from a backup") from None

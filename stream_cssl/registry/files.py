@@ -1,6 +1,5 @@
 """A version's folder. It needs no ledger, so it can be copied anywhere."""
 
-import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
@@ -8,15 +7,23 @@ from pathlib import Path
 
 import torch
 
-from stream_cssl.errors import DamagedDataError, UserError
+from stream_cssl.errors import UserError
 from stream_cssl.learning.backbones import random_backbone
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
-from stream_cssl.registry.card import CARD_FORMAT, Card, Lineage, Training
+from stream_cssl.registry.card import (
+    CARD_FILE,
+    MODEL_FILE,
+    TRAINING_FILE,
+    Card,
+    Compatibility,
+    GateResult,
+    Lineage,
+    Training,
+    parse_card,
+)
 from stream_cssl.registry.tensors import read_tensors, tensors_to_bytes
 from stream_cssl.state.durable import checksum
-
-CARD_FILE, MODEL_FILE, TRAINING_FILE = "card.json", "model.safetensors", "training.safetensors"
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Provenance:
     task: int | None = None
     losses: dict[str, float | None] | None = None
     training: Training | None = None
+    gate: GateResult | None = None
+    compatibility: Compatibility | None = None
 
 
 def version_files(
@@ -34,14 +43,14 @@ def version_files(
     encoder, training_state = (model.encoder, model.training_state()) if isinstance(model, Model) else (model, {})
     files = {MODEL_FILE: tensors_to_bytes(encoder.state_dict()), TRAINING_FILE: tensors_to_bytes(training_state)}
     model_checksum = checksum(files[MODEL_FILE])
+    fit = provenance.compatibility
     card = Card(
         **dict(lineage),
         **vars(provenance),
         version=name,
         created=datetime.now(UTC),
         embedding_size=encoder.embedding_size,
-        # With an identity map, each version is a space of its own.
-        space=f"{name}-{model_checksum[-8:]}",
+        space=fit.space if fit and fit.kept else f"{name}-{model_checksum[-8:]}",
         checksum=model_checksum,
         training_checksum=checksum(files[TRAINING_FILE]),
     )
@@ -59,16 +68,6 @@ def read_card(folder: Path) -> Card:
     if not (folder / CARD_FILE).is_file():
         raise UserError(f"{folder} holds no {CARD_FILE}; pass a version's folder, such as state/encoders/v0001")
     return parse_card((folder / CARD_FILE).read_bytes(), folder)
-
-
-def parse_card(content: bytes, folder: Path) -> Card:
-    try:
-        fields = json.loads(content)
-        if fields["format"] > CARD_FORMAT:
-            raise UserError(f"{folder} was written by a newer release; upgrade stream-cssl")
-        return Card.model_validate(fields)
-    except (ValueError, KeyError, TypeError):
-        raise DamagedDataError(f"{folder / CARD_FILE} is damaged; restore it from a backup") from None
 
 
 def read_encoder(folder: Path, card: Card) -> Encoder:

@@ -9,7 +9,7 @@ import torch
 from pydantic import TypeAdapter
 
 from stream_cssl.errors import DamagedDataError, UserError
-from stream_cssl.registry.files import MODEL_FILE
+from stream_cssl.registry.card import MODEL_FILE
 from stream_cssl.registry.tensors import read_tensors, tensors_to_bytes
 from stream_cssl.segmentation.network import Blueprint, Segmenter
 from stream_cssl.state.durable import checksum

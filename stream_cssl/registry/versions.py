@@ -1,20 +1,18 @@
-"""Publishing versions and finding them again."""
+"""Publishing versions."""
 
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.learning.model import Model
-from stream_cssl.registry.card import Card, Lineage
-from stream_cssl.registry.files import CARD_FILE, Provenance, parse_card, version_files
+from stream_cssl.registry.card import CARD_FILE, Card, Lineage
+from stream_cssl.registry.files import Provenance, version_files
+from stream_cssl.state.catalogue import serve
 from stream_cssl.state.directory import StateDirectory
-from stream_cssl.state.durable import checksum, move_into_place, read_checked, remove, write_files
+from stream_cssl.state.durable import checksum, move_into_place, remove, write_files
 from stream_cssl.state.ledger import Ledger
-
-
-class UnknownVersionError(LookupError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -32,19 +30,21 @@ class StagedVersion:
         write_files(state.staging("learn") / name, files)
         return cls(state.staging("learn") / name, card, checksum(files[CARD_FILE]))
 
-    def publish(self, state: StateDirectory, ledger: Ledger) -> None:
-        """Call inside a transaction. The version serves once that commits."""
-        name = self.card.version
+    def publish(self, state: StateDirectory, ledger: Ledger) -> str | None:
+        """Call inside a transaction. Unless the gate refused it, it then serves. Returns any warning of a new space."""
+        name, gate, fit = self.card.version, self.card.gate, self.card.compatibility
+        refusal = gate and gate.reason
+        scores = (gate.scores if gate else {}) | ({"points_lost": fit.points_lost} if fit else {})
         move_into_place(self.folder, state.encoders / name)
         ledger.execute(
-            "INSERT INTO versions (number, name, task, published_at, card_checksum) VALUES (?, ?, ?, ?, ?)",
-            int(name[1:]),
-            name,
-            self.card.task,
-            time.time(),
-            self.card_checksum,
+            "INSERT INTO versions (number, name, task, published_at, card_checksum, verdict, reason, scores, space) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(int(name[1:]), name, self.card.task, time.time(), self.card_checksum),
+            *("refused" if refusal else "accepted", refusal, json.dumps(scores), self.card.space),
         )
-        ledger.set_fact("serving", name)
+        if gate:
+            ledger.count("gate_verdicts", label=gate.outcome)
+        return None if refusal else serve(ledger, name)
 
 
 def _next_name(ledger: Ledger, *, trained: bool) -> str:
@@ -56,20 +56,3 @@ def _next_name(ledger: Ledger, *, trained: bool) -> str:
 def remove_uncommitted_version(state: StateDirectory, ledger: Ledger) -> None:
     for trained in (False, True):
         remove(state.encoders / _next_name(ledger, trained=trained))
-
-
-def published_card(state: StateDirectory, ledger: Ledger, name: str) -> Card:
-    expected = ledger.value("SELECT card_checksum FROM versions WHERE name = ?", name)
-    if expected is None:
-        raise UnknownVersionError(name)
-    return parse_card(read_checked(state.encoders / name / CARD_FILE, expected), state.encoders / name)
-
-
-def serving_then_older(ledger: Ledger) -> list[str]:
-    """The serving version, then those that stand in for it if it is damaged."""
-    rows = ledger.rows(
-        "SELECT name FROM versions WHERE name = ?1 OR (verdict = 'accepted' AND number < "
-        "(SELECT number FROM versions WHERE name = ?1)) ORDER BY number DESC",
-        ledger.fact("serving"),
-    )
-    return [row["name"] for row in rows]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stream_cssl.errors import UserError
+from stream_cssl.listing import files_in, subfolders
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 _DEEPEST_ROOT = 8  # EuroSAT's 13-band archive has its classes six folders down
 _MOST_FOLDERS_IN_A_LEVEL = 10_000
-_STRAY_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
 
 
 def find_root(given: Path, is_root: Callable[[Path], object], what: str, remedy: str) -> Path:
@@ -33,11 +33,6 @@ def find_root(given: Path, is_root: Callable[[Path], object], what: str, remedy:
     raise UserError(f"found no {what} in {given}; {remedy}")
 
 
-def subfolders(folder: Path) -> list[Path]:
-    children = (child for child in folder.iterdir() if child.name[0] != "." and child.name not in _STRAY_FOLDERS)
-    return sorted((child for child in children if child.is_dir()), key=lambda child: child.name.lower())
-
-
 def child_named(folder: Path | None, *names: str) -> Path | None:
     """The first of these names that the folder has, in any letter case."""
     children = {child.name.lower(): child for child in folder.iterdir()} if folder and folder.is_dir() else {}
@@ -45,4 +40,4 @@ def child_named(folder: Path | None, *names: str) -> Path | None:
 
 
 def images_in(folder: Path) -> Iterator[Path]:
-    return (file for file in folder.iterdir() if file.suffix.lower() in _IMAGE_SUFFIXES and file.name[0] != ".")
+    return files_in(folder, _IMAGE_SUFFIXES)

@@ -20,12 +20,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_cssl.config.schema import Config
 from stream_cssl.errors import DamagedDataError
-from stream_cssl.registry.versions import UnknownVersionError, published_card
+from stream_cssl.registry.published import UnknownVersionError, published_card
 from stream_cssl.serving.bodies import Bodies, unavailable
 from stream_cssl.serving.embedding import embed_upload
 from stream_cssl.serving.encoders import Encoders, LoadedVersion
 from stream_cssl.serving.metrics import MeasureRequests, Metrics
-from stream_cssl.serving.parameters import EmbedParameters
+from stream_cssl.serving.parameters import EmbedParameters, unprocessable
+from stream_cssl.state import catalogue
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.summary import summarise
 from stream_cssl.state.wording import TASK_COLUMNS, overview, task_rows
@@ -84,10 +85,24 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
         try:
             return encoders.named(name.strip().lower())
         except UnknownVersionError:
-            raise HTTPException(HTTPStatus.NOT_FOUND, f"there is no version {name!r}; see /v1/versions") from None
+            raise HTTPException(
+                HTTPStatus.NOT_FOUND, f"there is no version {name!r}, or it was pruned; see /v1/versions"
+            ) from None
         except DamagedDataError as error:
             logger.error("%s", error)
             raise HTTPException(HTTPStatus.INTERNAL_SERVER_ERROR, f"{name} is damaged; see the server's log") from None
+
+    def choose_in_space(parameters: EmbedParameters) -> LoadedVersion:
+        chosen = choose(parameters.version)
+        if parameters.space is None or (space := parameters.space.strip().lower()) == chosen.card.space:
+            return chosen
+        if parameters.version:
+            raise unprocessable(f"{chosen.card.version} is in the space {chosen.card.space}; leave `version` out")
+        with state.ledger() as ledger:
+            name = catalogue.newest_in_space(ledger, space)
+        if name is None:
+            raise HTTPException(HTTPStatus.NOT_FOUND, f"no accepted version has the space {space!r}; see /v1/versions")
+        return choose(name)
 
     @app.exception_handler(RequestValidationError)
     def explain_parameters(_: Request, error: RequestValidationError) -> Response:
@@ -100,7 +115,7 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
         """Embed the bytes of a GeoTIFF, JPEG 2000, PNG, JPEG or .npy file."""
 
         def work(body: bytes) -> Response:
-            answer = embed_upload(body, choose(parameters.version), parameters, config)
+            answer = embed_upload(body, choose_in_space(parameters), parameters, config)
             metrics.embedded.inc(len(answer["embeddings"]))
             return Response(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
 
@@ -109,14 +124,15 @@ def create_app(config: Config, device: torch.device) -> FastAPI:
 
     @app.get("/v1/versions")
     def versions() -> dict[str, Any]:
-        """Every version's card, oldest first."""
+        """Every stored version's card and verdict, oldest first."""
         listed = []
-        with state.ledger() as ledger:
-            for row in ledger.rows("SELECT name FROM versions ORDER BY number"):
+        with state.ledger() as ledger, ledger.transaction(writes=False):
+            for row in catalogue.listed(ledger):
                 try:
-                    listed.append(published_card(state, ledger, row["name"]).model_dump(mode="json"))
+                    card = published_card(state, ledger, row["version"]).model_dump(mode="json")
+                    listed.append(card | {key: row[key] for key in ("verdict", "reason", "pinned")})
                 except DamagedDataError:
-                    listed.append({"version": row["name"], "damaged": True})
+                    listed.append({"version": row["version"], "damaged": True})
         serving = encoders.serving
         return {"serving": serving and serving.card.version, "versions": listed}
 

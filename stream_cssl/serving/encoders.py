@@ -13,7 +13,7 @@ from stream_cssl.errors import DamagedDataError
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.registry.card import Card
 from stream_cssl.registry.files import read_encoder
-from stream_cssl.registry.versions import published_card, serving_then_older
+from stream_cssl.registry.published import published_card, serving_then_older
 from stream_cssl.state.directory import StateDirectory
 
 logger = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """Prometheus metrics. The server exports them all, reading the other roles' from the ledger at each scrape."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
 
@@ -28,6 +29,11 @@ _COUNTERS: dict[str, tuple[str, ...]] = {
     "training_steps": ("Training steps", "outcome", "applied", "not_finite"),
     "training_chips": ("Chips passed through training steps",),
     "training_seconds": ("Time spent in training steps",),
+    "gate_verdicts": (
+        "Candidates, by what the gate found",
+        *("outcome", "passed", "not_finite", "collapsed", "below_serving", "below_start"),
+    ),
+    "space_changes": ("Times that the serving embedding space changed",),
     "role_restarts": ("Restarts by the supervisor", "role", "ingest", "learn", "serve"),
 }
 
@@ -43,6 +49,8 @@ class _LedgerCollector(Collector):
         serving = self._encoders.serving
         names = {serving.card.version: 1} if serving else {}
         yield _gauge("serving_info", "The version that answers requests", names, "version")
+        spaces = {serving.card.space: 1} if serving else {}
+        yield _gauge("space_info", "The embedding space of its answers", spaces, "space")
         yield _gauge("serving_ready", "1 once a version has loaded", serving is not None)
         yield _gauge("serving_stale", "1 while the newest version fails to load", self._encoders.problem is not None)
         created = serving.card.created.timestamp() if serving else None
@@ -90,6 +98,11 @@ class _LedgerCollector(Collector):
         yield _gauge("drift_score", "How new the last three scenes are; above 1 is a shift", ledger.fact("drift_score"))
         yield _gauge("tasks", "Tasks by state", now.tasks_by_state, "state")
         yield _gauge("versions", "Published versions", now.versions)
+        yield _gauge("gate_held_back_in_a_row", "Candidates refused since one passed", now.held_back_in_a_row)
+        scores = json.loads(ledger.value("SELECT scores FROM versions ORDER BY number DESC LIMIT 1") or "{}")
+        lost = scores.pop("points_lost", None)
+        yield _gauge("space_points_lost", "By the newest version, in an index of its space's first", lost)
+        yield _gauge("gate_score", "The newest candidate's score, and its references'", scores, "encoder")
         begun = [task for task in now.recent_tasks if task["steps"]]
         task = begun[-1] if begun else {}
         yield _gauge("training_task", "The task in training, or the last one", task.get("id"))

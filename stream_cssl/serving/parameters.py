@@ -14,6 +14,7 @@ class EmbedParameters(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     version: str | None = Field(None, description="A version's name. The default is the serving version.")
+    space: str | None = Field(None, description="An embedding space. Its newest accepted version answers.")
     bands: str | None = Field(None, description="The upload's bands in order, separated by commas.")
     scale: float | None = Field(None, gt=0, description="physical value = stored value * scale + offset")
     offset: float | None = None

@@ -1,7 +1,8 @@
 """Where everything lies in a state directory, and who may write there."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from stream_cssl.errors import UserError
 from stream_cssl.state.durable import make_folder, remove
-from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.ledger import FORMAT, Ledger
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,26 @@ class StateDirectory:
                 raise UserError(
                     f"{self.root} holds chips or encoders but no ledger.sqlite; restore it, or use a new `state_dir`"
                 )
-            with Ledger(self.ledger_file) as ledger:
+            with Ledger(self.ledger_file) as ledger, ExitStack() as roles:
+                if 0 < ledger.format < FORMAT:  # an older daemon could not go on with the new format
+                    for role in ("ingest", "learn", "serve"):
+                        roles.enter_context(self.lock(role))
                 ledger.migrate()
+                self._fill_in_spaces(ledger)
+
+    def _fill_in_spaces(self, ledger: Ledger) -> None:
+        for (name,) in ledger.rows("SELECT name FROM versions WHERE space IS NULL"):
+            space = name
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                space = str(json.loads((self.encoders / name / "card.json").read_bytes())["space"])
+            ledger.execute("UPDATE versions SET space = ? WHERE name = ?", space, name)
+
+    def current_ledger(self) -> Ledger:
+        """For a command that may be the first to run after an upgrade."""
+        with self.ledger() as ledger:
+            if ledger.format < FORMAT:
+                self.prepare()
+        return self.ledger()
 
     def ledger(self) -> Ledger:
         """Opens an empty stand-in where nothing has run yet, so that looking creates nothing."""

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from stream_cssl.state.catalogue import serving_space
 from stream_cssl.state.ledger import Ledger
 
 _RECENT_TASKS = 10
@@ -17,6 +18,9 @@ class Summary:
     tasks: int
     versions: int
     serving: str | None
+    space: str | None
+    space_change: dict[str, str] | None
+    held_back_in_a_row: int
     pending_scenes: int
     thinned_scenes: int
     untrained_chips: int
@@ -52,6 +56,12 @@ def summarise(ledger: Ledger) -> Summary:
             tasks=sum(tasks.values()),
             versions=ledger.value("SELECT count(*) FROM versions"),
             serving=ledger.fact("serving"),
+            space=serving_space(ledger),
+            space_change=ledger.fact("space_change"),
+            held_back_in_a_row=ledger.value(
+                "SELECT count(*) FROM versions WHERE verdict = 'refused' AND number > "
+                "(SELECT coalesce(max(number), -1) FROM versions WHERE verdict != 'refused')"
+            ),
             pending_scenes=scenes.get("pending", 0),
             thinned_scenes=ledger.total("scenes_thinned"),
             untrained_chips=untrained_chips(ledger),
@@ -90,10 +100,10 @@ def _recent_tasks(ledger: Ledger) -> list[dict[str, Any]]:
     """The last ten, or with a long backlog the ten around the one in training."""
     training = ledger.value("SELECT min(id) FROM tasks WHERE state = 'waiting'")
     rows = ledger.rows(
-        "SELECT id, last_chip - first_chip + 1 AS chips, reason, closed_at, state, step, steps, error, "
-        "(SELECT name FROM versions WHERE task = tasks.id) AS version, "
+        "SELECT id, last_chip - first_chip + 1 AS chips, tasks.reason, closed_at, state, step, steps, error, "
+        "name AS version, verdict, versions.reason AS verdict_reason, "
         "(SELECT losses FROM curves WHERE task = tasks.id ORDER BY step DESC LIMIT 1) AS losses "
-        "FROM tasks WHERE id < ? ORDER BY id DESC LIMIT ?",
+        "FROM tasks LEFT JOIN versions ON task = id WHERE id < ? ORDER BY id DESC LIMIT ?",
         training + _RECENT_TASKS // 2 if training else 2**62,
         _RECENT_TASKS,
     )

@@ -16,12 +16,26 @@ def overview(now: Summary) -> list[tuple[str, str]]:
     thinned = f", {now.thinned_scenes:,} thinned" if now.thinned_scenes else ""
     return [
         ("Serving", f"{now.serving} ({now.versions:,} published)" if now.serving else "nothing yet"),
+        *([("Space", _space_text(now))] if now.space else []),
+        *([("Gate", _refusals_text(now))] if now.held_back_in_a_row else []),
         ("Scenes", f"{now.scenes:,} stored, {now.pending_scenes:,} pending, {now.quarantined:,} quarantined{thinned}"),
         ("Buffer", f"{now.chips:,} chips and {now.memory_chips:,} in the replay memory, {size}{full}"),
         ("Tasks", ", ".join(f"{count:,} {state}" for state, count in now.tasks_by_state.items())),
         ("Next task", f"{now.open_chips:,} chips so far"),
         *((f"Source {source['name']}", _source_health(source)) for source in now.sources),
     ]
+
+
+def _space_text(now: Summary) -> str:
+    change = now.space_change
+    note = " since {version}; not comparable with {from}, which {last_there} gave" if change else ""
+    return f"{now.space}{note.format_map(change or {})}"
+
+
+def _refusals_text(now: Summary) -> str:
+    refused = [task for task in now.recent_tasks if task["verdict"] == "refused"]
+    last = "; {version} because {verdict_reason}".format_map(refused[-1]) if refused else ""
+    return f"held back the last {now.held_back_in_a_row:,} version(s){last}"
 
 
 def _source_health(source: dict[str, Any]) -> str:
@@ -49,6 +63,8 @@ def task_rows(now: Summary) -> list[tuple[str, ...]]:
 def _task_state(task: dict[str, Any]) -> str:
     if task["state"] == "waiting" and task["steps"]:
         return f"step {task['step']:,} of {task['steps']:,}"
+    if task["verdict"] in ("refused", "rolled_back"):
+        return f"{task['verdict'].replace('_', ' ')}: {task['verdict_reason']}"
     return f"failed: {task['error']}" if task["error"] else str(task["state"])
 
 

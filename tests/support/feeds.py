@@ -25,6 +25,7 @@ QUICK = {
     "schedule": {"min_chips": 32, "max_chips": 64},
     "encoder": {"backbone": "test_resnet", "weights": "none", "input_size": 32},
     "train": {"epochs": 1, "batch_size": 16, "projector_size": 32, "precision": "fp32"},
+    "gate": {"enabled": False},  # a few steps on noise are better or worse by chance
     "serve": {"port": 0},
     "device": "cpu",
 }
@@ -129,7 +130,7 @@ class Feed:
 
     @property
     def status(self):
-        with self.state.ledger() as ledger:
+        with self.state.current_ledger() as ledger:
             return asdict(summarise(ledger))
 
     @property

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stream_cssl.errors import UserError
-from stream_cssl.replay.folders import IMAGE_FOLDERS, MASK_FOLDERS, find_root, images_in, subfolders
+from stream_cssl.listing import subfolders
+from stream_cssl.replay.folders import IMAGE_FOLDERS, MASK_FOLDERS, find_root, images_in
 
 
 @dataclass(frozen=True)
