@@ -67,8 +67,9 @@ class Admission:
             if start.space and answers(candidate).finite and answers(anchor).finite:
                 fit = compatibility(exam, answers(candidate), answers(anchor), start.space, settings.tolerance)
                 provenance = replace(provenance, compatibility=fit)
-        if not (provenance.compatibility and provenance.compatibility.kept):
-            candidate.reset_alignment()
+            if not (provenance.compatibility and provenance.compatibility.kept):
+                candidate.reset_alignment()
+                answers.cache_clear()
         if settings.enabled:
             sat = {name: answers(encoder) for name, encoder in references.items()}
             provenance = replace(provenance, gate=assess(exam, answers(candidate), sat, settings.tolerance))

@@ -8,16 +8,22 @@ from stream_cssl.learning.calibration import draw_from_stream
 from stream_cssl.learning.encoder import Encoder
 
 _FEWEST_CHIPS, _BATCH_SIZE, _ORIENTATIONS = 1024, 32, 8
+_RIDGE, _SHARE_OF_REGRESSION, _SHARE_OF_SHIFT = 3.0, 0.25, 0.6
 
 
-def rotation_between(source: Tensor, target: Tensor) -> Tensor:
-    """The rotation and common scale that bring `source` nearest to `target`, as a linear layer's weight.
+def map_between(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear layer's weight and bias: the nearest rotation and scale, taken part of the way to the best affine map.
 
-    A free linear map or a shift would fit more closely, but would undo what the new encoder has gained.
+    That map suits old classifiers best, but undoes what the new encoder has gained. A bare rotation does the reverse.
     """
-    left, _, right = torch.linalg.svd(target.double().T @ source.double())
-    weight: Tensor = (left @ right).float() * (target.norm() / source.norm())
-    return weight
+    source_mean, target_mean = source.double().mean(0), target.double().mean(0)
+    source, target = source - source_mean, target - target_mean
+    left, _, right = torch.linalg.svd(source.T @ target)
+    rotation = left @ right * (target.norm() / source.norm())
+    scatter = source.T @ source
+    scatter.diagonal().add_(_RIDGE * scatter.diagonal().mean())
+    weight = rotation + _SHARE_OF_REGRESSION * torch.linalg.solve(scatter, source.T @ (target - source @ rotation))
+    return weight.T, _SHARE_OF_SHIFT * (target_mean - source_mean @ weight)
 
 
 @torch.no_grad()
@@ -32,5 +38,6 @@ def align(encoder: Encoder, anchor: Encoder, chips: Tensor, memory: Tensor, seed
         pairs.append(torch.stack([encoder(turned).cpu(), anchor(turned).cpu()]))
     both = torch.cat(pairs, 1)
     source, target = both[:, both.isfinite().all(2).all(0)]
-    if all(0 < embeddings.norm() < torch.inf for embeddings in (source, target)):
-        encoder.alignment.weight.copy_(rotation_between(source, target))
+    if len(source) > 1 and all(0 < embeddings.var(0).sum() < torch.inf for embeddings in (source, target)):
+        weight, bias = map_between(source, target)
+        encoder.alignment.load_state_dict({"weight": weight, "bias": bias})

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from stream_cssl.evaluation.exam import Answers, Exam
 from stream_cssl.evaluation.gate import assess, compatibility
-from stream_cssl.learning.alignment import align, rotation_between
+from stream_cssl.learning.alignment import align, map_between
 from stream_cssl.learning.devices import place
 from tests.learning.test_update import DEVICES, chips, encoder
 
@@ -71,16 +71,17 @@ def test_the_halves_share_no_pixel():
 @given(st.integers(0, 1000), st.floats(0.1, 10))
 def test_a_turned_space_is_lost_until_it_is_turned_back(seed, scale):
     anchor = answers(0.6, seed)
+    anchor = Answers(anchor.queries, anchor.index - anchor.index.mean(0))
     turn = scale * torch.linalg.qr(torch.randn(16, 16, generator=torch.Generator().manual_seed(seed))).Q
     turned = Answers(anchor.queries @ turn, anchor.index @ turn)
     assert not compatibility(EXAM, turned, anchor, "", 1).kept
-    restored = functional.linear(turned.queries, rotation_between(turned.index, anchor.index))
+    restored = functional.linear(turned.queries.double(), *map_between(turned.index, anchor.index)).float()
     torch.testing.assert_close(restored, anchor.queries, atol=1e-3, rtol=0)
     assert compatibility(EXAM, Answers(restored, restored), anchor, "", 1).kept
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_aligning_keeps_an_encoders_own_geometry(device):
+def test_aligning_nearly_keeps_an_encoders_own_distances(device):
     anchor, new, images = encoder(), encoder(), chips(16)
     for parameter in new.backbone.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
@@ -90,5 +91,4 @@ def test_aligning_keeps_an_encoders_own_geometry(device):
     align(new, anchor, images, images[:0], seed=0)
     after = new(images)
     assert (after - anchor(images)).norm() < (before - anchor(images)).norm() / 2
-    similarities = [functional.normalize(rows) @ functional.normalize(rows).T for rows in (before, after)]
-    torch.testing.assert_close(*similarities, atol=1e-4, rtol=0)
+    assert torch.stack([functional.pdist(before), functional.pdist(after)]).corrcoef()[0, 1] > 0.95
