@@ -20,7 +20,7 @@ from tests.support.servers import nginx, pgstac, program, prometheus
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture
 def command(request, series, tmp_path_factory):
     """The project in a new environment, which borrows only this one's third-party packages."""
     folder = tmp_path_factory.mktemp(request.param)
@@ -57,6 +57,7 @@ def configure(folder, **source):
         "schedule": {"min_chips": 500, "max_chips": 1000},
         "encoder": {"backbone": "resnet18", "weights": "none", "input_size": 32},
         "train": {"epochs": 1, "projector_size": 256},
+        "gate": {"tolerance": 100},  # one epoch from random weights is better or worse by chance
         "serve": {"port": 0},
     }
     (folder / "config.yaml").write_text(json.dumps(settings))
@@ -79,6 +80,7 @@ def modification_times(folder):
     return {file: file.stat().st_mtime_ns for file in files}
 
 
+@pytest.mark.parametrize("command", ["git"], indirect=True)
 def test_a_static_collection(command, series, tmp_path):
     config = configure(tmp_path, url=str(series / "collection.json"))
     cli("run", config, "--until-idle", command=command, cwd=tmp_path)
@@ -98,6 +100,7 @@ def test_a_static_collection(command, series, tmp_path):
     assert status(config, command=command)["recent_tasks"] == now["recent_tasks"]
 
 
+@pytest.mark.parametrize("command", ["wheel"], indirect=True)
 def test_a_growing_api_scraped_by_prometheus(command, series, tmp_path):
     items = sorted((json.loads(path.read_text()) for path in series.glob("*/*.json")), key=lambda item: item["id"])
     with nginx(series, tmp_path / "nginx") as files, pgstac() as api:

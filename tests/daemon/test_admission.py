@@ -189,7 +189,7 @@ def test_the_daemon_refuses_a_bad_candidate_rolls_back_and_carries_on(feed, real
         )
 
     options = {"band_fields": {}, "west": 512_000}
-    configure(views="barlow", off_diagonal=0.1, learning_rate=0.01, freeze_batch_norm=False, readout=False)
+    configure(off_diagonal=0, learning_rate=0.03, readout=False)
     add_scene()
     feed.ingest()
     assert feed.learn()["serving"] == "v0000"

@@ -60,7 +60,7 @@ def test_each_task_publishes_a_version_distilled_from_the_last(feed):
     assert all(last["losses"][term] > 0 for term in ("ssl", "common", "specific"))
     assert (last["bands"], last["units"], last["resolution"]) == (["red", "green", "blue"], ["reflectance"] * 3, 10)
     assert last["normalisation"] == first["normalisation"]
-    assert last["space"] != first["space"]
+    assert last["compatibility"]["space"] == feed.card("v0002")["space"]
     held_out = sum(feed.buffer.record(index).held_out for index in range(64))
     assert 0 < held_out == 64 - first["training"]["chips"]
     assert feed.learn() == status

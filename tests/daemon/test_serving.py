@@ -143,7 +143,9 @@ def test_a_body_of_unknown_length_is_limited_too(client, trained):
 def test_versions_lists_the_cards(client, trained):
     assert client.get("/v1/versions").json() == {
         "serving": "v0002",
-        "versions": [trained.card(f"v000{n}") for n in (1, 2)],
+        "versions": [
+            trained.card(f"v000{n}") | {"verdict": "accepted", "reason": None, "pinned": False} for n in (1, 2)
+        ],
     }
     assert "/v1/embed" in client.get("/openapi.json").json()["paths"]
 

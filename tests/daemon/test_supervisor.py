@@ -152,6 +152,6 @@ def test_the_demo_runs_offline_and_replaces_only_its_own_files(tmp_path):
     assert "choose another folder" in cli("demo", "--out", tmp_path, expect=1).stderr
     result = cli("demo", "--out", tmp_path / "demo", env=os.environ | {"HF_HUB_OFFLINE": "1"})
     assert "generated" in result.stdout
-    assert "answered by v0003" in result.stdout
+    assert any(f"answered by {name}" in result.stdout for name in ("v0002", "v0003"))  # the gate decides
     assert "distilling from v0001" in result.stderr
     assert (tmp_path / "demo" / "demo.png").read_bytes().startswith(b"\x89PNG")

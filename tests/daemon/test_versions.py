@@ -8,7 +8,7 @@ from PIL import Image
 from stream_cssl import UserError, load_encoder
 from stream_cssl.buffer import shards, training_chips
 from stream_cssl.buffer.training_chips import load_memory, sample_memory
-from stream_cssl.cli.versions import diff_versions
+from stream_cssl.cli.diff import diff_versions
 from stream_cssl.errors import DamagedDataError
 from stream_cssl.state.layout import ChipLayout
 from tests.daemon.test_learn import stocked, with_weights_file
@@ -67,7 +67,7 @@ def test_what_cannot_be_compared_is_explained(feed):
     feed.configure(encoder={"weights": "start.safetensors", "input_size": 64})
     feed.learn()
     refused("differ in `input_size`", "0", "1")
-    refused("no version '../v0001'; name two of v0000 to v0001", "0", "../v0001")
+    refused("no version '../v0001'; name one of v0000 to v0001", "0", "../v0001")
 
 
 def test_a_sample_spans_the_shards_and_survives_the_daemon_replacing_them(feed, monkeypatch):
