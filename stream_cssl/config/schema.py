@@ -43,6 +43,12 @@ def _as_list(given: object) -> object:
 ListOfNumbers = BeforeValidator(_as_list)
 
 
+def _folder(path: object, example: str, info: ValidationInfo) -> Path:
+    if not isinstance(path, str | int | Path) or not str(path).strip():
+        raise ValueError(f"give a folder, such as `{example}`")
+    return resolve_path(str(path), info)
+
+
 def _by_type(given: object, info: ValidationInfo) -> SourceSettings:
     if not isinstance(given, dict):
         raise ValueError("should hold `key: value` settings, such as `type: stac` and `url`")
@@ -142,7 +148,7 @@ class ProbeSettings(Settings):
     @field_validator("path", mode="before")
     @classmethod
     def _locate(cls, path: object, info: ValidationInfo) -> Path:
-        return resolve_path(str(path), info)
+        return _folder(path, "probe", info)
 
 
 class GateSettings(Settings):
@@ -154,6 +160,11 @@ class GateSettings(Settings):
     @classmethod
     def _switch_alone(cls, given: Any) -> Any:
         return {"enabled": given} if isinstance(given, bool | str) else given
+
+    @field_validator("probe", mode="before")
+    @classmethod
+    def _none_in_words(cls, given: object) -> object:
+        return None if given is False or lower_case(given) == "none" else given
 
 
 class VersionSettings(Settings):
@@ -192,9 +203,7 @@ class Config(Settings):
     @field_validator("state_dir", mode="before")
     @classmethod
     def _locate(cls, path: object, info: ValidationInfo) -> Path:
-        if not isinstance(path, str | int | Path) or not str(path).strip():
-            raise ValueError("give a folder, such as `state`")
-        return resolve_path(str(path), info)
+        return _folder(path, "state", info)
 
     @field_validator("train", mode="before")
     @classmethod

@@ -222,3 +222,11 @@ def test_the_daemon_refuses_a_bad_candidate_rolls_back_and_carries_on(feed, real
         assert "another embedding space" in cli("versions", "promote", feed.config_file, "1").stderr
         assert status(feed.config_file)["serving"] == "v0001"
         daemon.stop()
+
+
+def test_a_probe_can_be_none_but_not_blank(feed):
+    feed.configure(gate={"probe": "None"})
+    assert feed.config.gate.probe is None
+    feed.configure(gate={"probe": " "})
+    with pytest.raises(UserError, match="give a folder"):
+        feed.ingest()
