@@ -59,7 +59,6 @@ class Admission:
         def answers(encoder: Encoder) -> Answers:
             return exam.sit(place(encoder, self._device))
 
-        references = self._references(start)
         if anchor := self._anchor(start):
             inputs = torch.from_numpy(chips.pixels), torch.from_numpy(memory.pixels)
             seed = derive_seed(self._config.train.seed, task.id, "alignment")
@@ -71,7 +70,7 @@ class Admission:
                 candidate.reset_alignment()
                 answers.cache_clear()
         if settings.enabled:
-            sat = {name: answers(encoder) for name, encoder in references.items()}
+            sat = {name: answers(encoder) for name, encoder in self._references(start).items()}
             provenance = replace(provenance, gate=assess(exam, answers(candidate), sat, settings.tolerance))
         return provenance
 

@@ -14,12 +14,12 @@ from stream_cssl.errors import DamagedDataError, UserError
 from stream_cssl.learning.devices import place
 from stream_cssl.learning.encoder import Encoder
 from stream_cssl.registry.tensors import tensors_to_bytes
-from stream_cssl.scheduling.boundaries import closed_through
 from stream_cssl.scheduling.novelty import CHIPS_IN_A_SIGNATURE, Judgement, Witness, can_witness, judge, signature_of
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.durable import checksum
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.summary import closed_through
 from stream_cssl_connectors.scene import BRIGHTNESS, REFLECTANCE
 from stream_cssl_connectors.sensors import VISIBLE_BANDS, common_name
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from stream_cssl.config.schema import ScheduleSettings
 from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.summary import closed_through
 
 Remainder = Literal["idle", "manual"]  # the feeds are drained for good; an operator asks
 
@@ -19,10 +20,6 @@ class Task:
     @property
     def chips(self) -> int:
         return self.last_chip - self.first_chip + 1
-
-
-def closed_through(ledger: Ledger) -> int:
-    return ledger.value("SELECT last_chip FROM tasks ORDER BY id DESC LIMIT 1") or 0
 
 
 def close_due_tasks(

@@ -33,6 +33,10 @@ class Summary:
     sources: list[dict[str, Any]]
 
 
+def closed_through(ledger: Ledger) -> int:
+    return ledger.value("SELECT last_chip FROM tasks ORDER BY id DESC LIMIT 1") or 0
+
+
 def trained_through(ledger: Ledger) -> int:
     """Tasks train in order, so every chip up to this id has had its turn."""
     return ledger.value("SELECT last_chip FROM tasks WHERE state != 'waiting' ORDER BY id DESC LIMIT 1") or 0
@@ -65,7 +69,7 @@ def summarise(ledger: Ledger) -> Summary:
             pending_scenes=scenes.get("pending", 0),
             thinned_scenes=ledger.total("scenes_thinned"),
             untrained_chips=untrained_chips(ledger),
-            open_chips=stored - (ledger.value("SELECT max(last_chip) FROM tasks") or 0),
+            open_chips=stored - closed_through(ledger),
             memory_chips=int(memory_chips),
             buffer_bytes=ledger.total("feed_bytes") + int(memory_bytes),
             buffer_full=ledger.fact("buffer_full_after") is not None,
