@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stream_cssl import losses
     from stream_cssl.buffer.view import open_buffer
+    from stream_cssl.embedding.api import embed
     from stream_cssl.errors import UserError
+    from stream_cssl.exporting.api import export
     from stream_cssl.registry.files import load_encoder
     from stream_cssl.registry.segmenters import load_segmenter
+    from stream_cssl.searching.api import search
 
-__all__ = ["UserError", "load_encoder", "load_segmenter", "losses", "open_buffer"]
+__all__ = ["UserError", "embed", "export", "load_encoder", "load_segmenter", "losses", "open_buffer", "search"]
 
 _HOMES = {
+    "embed": "embedding.api",
+    "search": "searching.api",
+    "export": "exporting.api",
     "open_buffer": "buffer.view",
     "load_encoder": "registry.files",
     "load_segmenter": "registry.segmenters",

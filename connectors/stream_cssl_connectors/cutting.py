@@ -16,7 +16,7 @@ from stream_cssl_connectors.masks import CLEAR_PIXELS
 from stream_cssl_connectors.radiometry import check_clear_median, complete_from_file
 from stream_cssl_connectors.rasters import Layer, RasterFiles, alpha_index
 from stream_cssl_connectors.sampling import blocks_in_seeded_order
-from stream_cssl_connectors.scene import Band, CloudMask
+from stream_cssl_connectors.scene import Band, CloudMask, Scene
 
 _EXAMPLES_PER_BLOCK = 4
 
@@ -86,6 +86,16 @@ class ChipCutter:
         alphas -= {(band.href, band.index) for band in bands}
         self._alphas = [Layer(files, href, index, grid, 0, classes=True) for href, index in alphas if index]
 
+    @classmethod
+    def of_scene(
+        cls, scene: Scene, files: RasterFiles, size: int, resolution: float | None, min_clear: float, *, cut_outs: bool
+    ) -> Self:
+        """With `cut_outs`, a scene too small for the anchored grid gets a grid of its own."""
+        opened = [files.open(band.href) for band in scene.bands]
+        grid = (grid_without_crs(opened, size) if scene.may_lack_crs else None) or grid_for(opened, size, resolution)
+        grid = grid.around_cut_out(opened[0]) if cut_outs else grid
+        return cls(files, scene.bands, scene.mask, grid, min_clear, screen_zeros=True)
+
     def cells(self, area: Area | None = None) -> Cells:
         cells = self.grid.cells_over(self._first_file, self._min_clear)
         return self.grid.centred_in(area, cells) if area else cells
@@ -98,7 +108,7 @@ class ChipCutter:
         for block in blocks_in_seeded_order(cells, self.grid.size, (round(left, 3), round(top, 3)), limit, seed):
             if wanted <= 0:
                 break
-            chips = self._cut_block(block)
+            chips = self.cut_block(block)
             if chips:
                 chips = chips.take(slice(wanted))
                 wanted -= len(chips)
@@ -108,7 +118,8 @@ class ChipCutter:
             for band, median in zip(self.bands, np.median(np.concatenate(centres), axis=0), strict=True):
                 check_clear_median(band, float(median))
 
-    def _cut_block(self, cells: Cells) -> Chips | None:
+    def cut_block(self, cells: Cells) -> Chips | None:
+        """Those of these neighbouring cells that are clear. Each file is read once, around them all."""
         clear = np.ones((len(cells), self.grid.size, self.grid.size), np.bool_)
         if self._mask:
             layer, is_clear = self._mask

@@ -61,6 +61,14 @@ class Grid:
                 return replace(self, origin=self.transform @ (east * step.a, south * step.e))
         return self
 
+    def around_cut_out(self, file: DatasetReader) -> "Grid":
+        """A raster under two chips wide may hold no whole cell of the anchored grid, so it is cut from its corner."""
+        left, top, right, bottom = self.extent(file)
+        if self.crs is None or round(min(right - left, bottom - top)) >= 2 * self.size:
+            return self
+        west, _, _, north = bounds_in(self.crs, file)
+        return replace(self, origin=(west, north))
+
     def extent(self, file: DatasetReader) -> tuple[float, float, float, float]:
         """A file's left, top, right and bottom in grid pixels."""
         if self.crs is None:
@@ -94,6 +102,10 @@ class Grid:
         step = self.size * self.resolution
         west, north = self.origin[0] + cells[:, 0] * step, self.origin[1] - cells[:, 1] * step
         return np.stack([west, north - step, west + step, north], axis=1)
+
+    def bounds_or_pixels(self, cells: Cells) -> NDArray[np.float64]:
+        """For a plain picture: left, top, right and bottom."""
+        return self.bounds(cells) if self.crs else np.hstack([cells, cells + 1]) * float(self.size)
 
     def centres_in(self, crs: CRS | str, cells: Cells) -> NDArray[np.float64]:
         """(2, n): the cells' centres in another CRS."""

@@ -8,11 +8,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from stream_cssl.checking.preview import EXAMPLES, Preview
-from stream_cssl_connectors.scene import BRIGHTNESS, REFLECTANCE
-from stream_cssl_connectors.sensors import common_name
+from stream_cssl.pictures import pictures_of
 
-_TRUE_COLOUR = ("red", "green", "blue")
-_NODATA_COLOUR = (1.0, 0.0, 1.0)
 _ROW_INCHES, _CHIP_INCHES = 1.2, 0.9
 
 
@@ -37,18 +34,7 @@ def draw(scenes: Sequence[tuple[str, Preview]], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _picture(chip: NDArray[np.float32], preview: Preview) -> NDArray[np.float32]:
-    """Reflectance gets a fixed stretch, so that a wrong scale or offset shows."""
-    names = [common_name(band.band) for band in preview.bands]
-    has_colour = set(_TRUE_COLOUR) <= set(names)
-    shown = [names.index(colour) for colour in _TRUE_COLOUR] if has_colour else [at % len(names) for at in range(3)]
-    channels = []
-    for at in shown:
-        band = preview.bands[at]
-        fixed = {REFLECTANCE: (0, 0.3 if has_colour else 0.5), BRIGHTNESS: (0, 1)}.get(str(band.unit))
-        black, white = fixed or band.percentiles[::2] or (0, 1)
-        gamma = 1 if band.unit == BRIGHTNESS else 0.6
-        channels.append(np.clip((chip[at] - black) / ((white - black) or 1), 0, 1) ** gamma)
-    picture = np.stack(channels, axis=-1)
-    picture[np.isnan(picture).any(axis=-1)] = _NODATA_COLOUR
-    return picture
+def _picture(chip: NDArray[np.float32], preview: Preview) -> NDArray[np.uint8]:
+    bands = preview.bands
+    ranges = [band.percentiles[::2] or (0, 1) for band in bands]
+    return pictures_of(chip[None], [band.band for band in bands], [str(band.unit) for band in bands], ranges)[0, ...]

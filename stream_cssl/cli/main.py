@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from stream_cssl.cli.arguments import AsJson, ConfigFile, VersionName
 from stream_cssl.cli.benchmark import replay_benchmark
+from stream_cssl.cli.using import embed, export, search
 from stream_cssl.error_messages import plain_message
 
 app = typer.Typer(
@@ -20,14 +22,11 @@ app = typer.Typer(
 quarantine = typer.Typer(help="See and retry the scenes that were set aside.", no_args_is_help=True)
 versions = typer.Typer(help="Manage and compare the published encoders.", no_args_is_help=True)
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
-VersionName = Annotated[str, typer.Argument(metavar="VERSION", help="Like v0003 or 3.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
 
 class RoleName(StrEnum):
     INGEST = "ingest"
     LEARN = "learn"
+    EMBED = "embed"
     SERVE = "serve"
 
 
@@ -84,7 +83,7 @@ def run(
     ] = False,
     role: Annotated[RoleName | None, typer.Option(case_sensitive=False, help="Start this role alone.")] = None,
 ) -> None:
-    """Run the daemon: ingest, learn and serve."""
+    """Run the daemon: ingest, learn, embed and serve."""
     from stream_cssl.cli.running import run_daemon
 
     run_daemon(config, role, until_idle)
@@ -96,6 +95,22 @@ def ingest(config: ConfigFile) -> None:
     from stream_cssl.cli.running import run_daemon
 
     run_daemon(config, RoleName.INGEST, until_idle=True)
+
+
+@app.command()
+def serve(
+    config: ConfigFile,
+    copy: Annotated[
+        Path | None, typer.Option("--versions", help="A folder with copies of `encoders` and versions.json.")
+    ] = None,
+) -> None:
+    """Serve alone: from the state directory, or as a replica from a read-only copy."""
+    from stream_cssl.cli.running import run_daemon, run_replica
+
+    if copy:
+        run_replica(config, copy.expanduser())
+    else:
+        run_daemon(config, RoleName.SERVE, until_idle=False)
 
 
 @app.command()
@@ -197,7 +212,8 @@ def diff(
     diff_versions(config, (first, second), chips, out, as_json)
 
 
-app.command()(replay_benchmark)
+for command in (embed, search, export, replay_benchmark):
+    app.command()(command)
 app.add_typer(versions, name="versions")
 app.add_typer(quarantine, name="quarantine")
 

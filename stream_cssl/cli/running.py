@@ -3,15 +3,16 @@
 import logging
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stream_cssl.cli.terminal import reporting
+from stream_cssl.cli.terminal import reporting, start_logging
 from stream_cssl.config.loading import load_config
 from stream_cssl.daemon.role import RoleContext, started
 from stream_cssl.daemon.stopping import Stopped, StopSignal
 from stream_cssl.daemon.supervisor import Supervisor
 from stream_cssl.errors import UserError
+from stream_cssl.registry.shelf import Shelf
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.summary import summarise
 
@@ -37,6 +38,18 @@ def run_daemon(config_file: Path, role: str | None, until_idle: bool) -> None:
         )
         if role != "ingest" and now.open_chips:
             logger.info("%d chips wait for more, because a task needs `schedule.min_chips`", now.open_chips)
+
+
+def run_replica(config_file: Path, copy: Path) -> None:
+    config, stop = load_config(config_file), StopSignal()
+    Shelf.of_copy(StateDirectory(copy))
+    start_logging()
+    stop.listen(signal.SIGTERM, signal.SIGINT)
+    with suppress(Stopped), stop.postponed():
+        from stream_cssl.serving.listening import Server
+
+        if not stop.requested:
+            Server(config, copy.absolute()).run()
 
 
 def run_demo(out: Path) -> None:

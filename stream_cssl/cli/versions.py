@@ -2,9 +2,7 @@
 
 import json
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from stream_cssl.cli.reports import ledger_of, print_table
 from stream_cssl.config.loading import load_config
@@ -13,19 +11,19 @@ from stream_cssl.registry.card import MODEL_FILE, TRAINING_FILE
 from stream_cssl.registry.published import published_card
 from stream_cssl.state import catalogue
 from stream_cssl.state.directory import StateDirectory
-from stream_cssl.state.durable import read_checked
+from stream_cssl.state.durable import check_file
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl.state.ledger import Ledger
+from stream_cssl.state.wording import VERSION_COLUMNS, version_row
 
 
 def list_versions(config_file: Path, as_json: bool) -> None:
     with ledger_of(config_file) as ledger, ledger.transaction(writes=False):
-        serving, versions = ledger.fact("serving"), catalogue.listed(ledger)
+        now = catalogue.snapshot(ledger)
     if as_json:
-        print(json.dumps({"serving": serving, "versions": versions}, indent=2))
-    elif versions:
-        columns = ("Version", "Task", "Made (UTC)", "State", "Score", "Space")
-        print_table(columns, [_row(version, serving) for version in versions])
+        print(json.dumps(now, indent=2))
+    elif versions := now["versions"]:
+        print_table(VERSION_COLUMNS, [version_row(version, now["serving"]) for version in versions])
         for version in versions:
             if version["reason"]:
                 print(f"{version['version']}: {version['reason']}")
@@ -33,26 +31,15 @@ def list_versions(config_file: Path, as_json: bool) -> None:
         print("There is no version yet.")
 
 
-def _row(version: dict[str, Any], serving: str) -> tuple[str, ...]:
-    state = "serving" if version["version"] == serving else version["verdict"].replace("_", " ")
-    score = version["scores"].get("candidate")
-    return (
-        version["version"],
-        str(version["task"] or ""),
-        f"{datetime.fromtimestamp(version['published_at'], UTC):%Y-%m-%d %H:%M}",
-        state + ", pinned" * version["pinned"],
-        "" if score is None else f"{score:.1f}",
-        version["space"],
-    )
-
-
 def serve_version(config_file: Path, typed: str | None) -> None:
     """With no name, the accepted version before the serving one."""
     state = StateDirectory(load_config(config_file).state_dir)
-    with state.current_ledger() as ledger, ledger.transaction():
-        name = _previous(ledger) if typed is None else catalogue.resolve(ledger, typed)
-        _check_can_serve(state, ledger, name)
-        warning = catalogue.serve(ledger, name)
+    with state.current_ledger() as ledger:
+        with ledger.transaction():
+            name = _previous(ledger) if typed is None else catalogue.resolve(ledger, typed)
+            _check_can_serve(state, ledger, name)
+            warning = catalogue.serve(ledger, name)
+        catalogue.write_snapshot(state, ledger)
     print(f"{name} serves, and the next task starts from it.")
     if warning:
         print(f"warning: {warning}", file=sys.stderr)
@@ -67,9 +54,9 @@ def _previous(ledger: Ledger) -> str:
 
 def _check_can_serve(state: StateDirectory, ledger: Ledger, name: str) -> None:
     card, layout = published_card(state, ledger, name), ChipLayout.read(ledger)
-    read_checked(state.encoders / name / MODEL_FILE, card.checksum)
-    read_checked(state.encoders / name / TRAINING_FILE, card.training_checksum)
-    if layout and (card.bands, card.units, card.chip_size) != (layout.bands, layout.units, layout.size):
+    check_file(state.encoders / name / MODEL_FILE, card.checksum)
+    check_file(state.encoders / name / TRAINING_FILE, card.training_checksum)
+    if layout and not card.takes(layout):
         raise UserError(f"{name} was made for other bands, units or chips than the buffer holds; name a later version")
 
 

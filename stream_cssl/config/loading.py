@@ -1,5 +1,6 @@
 """Reading a config file."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ class _DatesStayText(SafeConstructor):
 _DatesStayText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: str | PathLike[str]) -> Config:
+    path = Path(path).expanduser()
     if not path.is_file():
         raise UserError(f"there is no config file at {path}; `stream-cssl init` writes one")
     if path.stat().st_size > _MAX_BYTES:

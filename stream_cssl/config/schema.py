@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from stream_cssl.learning.recipe import Recipe
+from stream_cssl_connectors.credentials import Secret
 from stream_cssl_connectors.kinds import settings_class
 from stream_cssl_connectors.settings import (
     AnyCase,
@@ -151,15 +152,22 @@ class ProbeSettings(Settings):
         return _folder(path, "probe", info)
 
 
-class GateSettings(Settings):
+class _Switchable(Settings):
     enabled: bool = True
-    tolerance: float = Field(1.0, ge=0, le=100)  # points
-    probe: ProbeSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _switch_alone(cls, given: Any) -> Any:
         return {"enabled": given} if isinstance(given, bool | str) else given
+
+
+class EmbeddingSettings(_Switchable):
+    max_size: ByteSize = Field(ByteSize(20 * 10**9), gt=0)
+
+
+class GateSettings(_Switchable):
+    tolerance: float = Field(1.0, ge=0, le=100)  # points
+    probe: ProbeSettings | None = None
 
     @field_validator("probe", mode="before")
     @classmethod
@@ -174,6 +182,8 @@ class VersionSettings(Settings):
 class ServeSettings(Settings):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=0, le=65535)
+    token: Secret | None = None
+    max_requests: int = Field(256, ge=1)
     max_body: ByteSize = Field(ByteSize(64 * 2**20), gt=0)
     max_chips: int = Field(4096, ge=1)
     gpu_share: float = Field(0.15, gt=0, le=1)
@@ -190,6 +200,7 @@ class Config(Settings):
     train: Recipe = Recipe()
     gate: GateSettings = GateSettings()
     versions: VersionSettings = VersionSettings()
+    embeddings: EmbeddingSettings = EmbeddingSettings(enabled=False)
     serve: ServeSettings = ServeSettings()
     device: DeviceName = "auto"
     checkpoint_every: Duration = CHECKPOINT_EVERY

@@ -45,8 +45,10 @@ gate:
 versions:
   # keep: 20  # older ones are deleted, unless they are pinned
 
+# embeddings: false  # true embeds each stored chip, for `search` and the page
+
 serve:
-  # host: 127.0.0.1
+  # host: 127.0.0.1  # any other needs a `token`
   # port: 8000
 
 # device: auto  # cuda fails rather than fall back to the CPU

@@ -34,7 +34,7 @@ class _ToSupervisor(logging.Handler):
             self._pipe.send((record.levelno, self.format(record)))
 
 
-def run_child(role: str, config: Config, until_idle: bool, pipe: Connection, ingest_ended: c_bool) -> None:
+def run_child(role: str, config: Config, until_idle: bool, pipe: Connection, upstream_ended: c_bool) -> None:
     """Sends (level, text) for each log line, and (None, text) for an error that ends the role."""
     for name in ("stream_cssl", "uvicorn.error"):
         logging.getLogger(name).addHandler(_ToSupervisor(pipe))
@@ -43,7 +43,7 @@ def run_child(role: str, config: Config, until_idle: bool, pipe: Connection, ing
     try:
         stop.listen(signal.SIGTERM)
         die_with_parent(signal.SIGTERM)
-        context = RoleContext(until_idle, stop, supervised=True, ingest_has_ended=lambda: ingest_ended.value)
+        context = RoleContext(until_idle, stop, supervised=True, upstream_has_ended=lambda: upstream_ended.value)
         with started(role, config, context) as running:
             on_error = Exit.FAILED
             running.run()

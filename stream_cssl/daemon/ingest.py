@@ -51,6 +51,7 @@ class Ingest(Role):
             secret.reveal()
         self._poller = Poller(config, ledger, context.until_idle)
         self._sources = {settings.label: settings for settings in config.sources}
+        scenes.expect_arrivals(ledger, self._sources)
         self._reads: deque[_Read] = deque()
         self._deferred_now: set[int] = set()
         self._was_full = False
@@ -168,6 +169,7 @@ class Ingest(Role):
         self._was_full = False
         with ledger.transaction():
             commit_scene(self.state, ledger, read.scene.id, staged)
+            scenes.note_arrival(ledger, read.scene.source, staged.acquired_at)
             if reduced:
                 ledger.count("scenes_thinned", label="reduced")
         notes = [f"{count} {reason}" for reason, count in staged.rejected.items() if count]

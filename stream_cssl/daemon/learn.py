@@ -59,7 +59,7 @@ class Learn(Role):
         while True:
             self.context.stop.check()
             # Asked before scheduling, so that ingest's last chips are seen.
-            idle = self.context.until_idle and self.context.ingest_has_ended()
+            idle = self.context.until_idle and self.context.upstream_has_ended()
             self._lineage.publish_starting_weights()
             self._close_tasks(idle)
             if task := next_task(self.ledger):

@@ -23,6 +23,7 @@ from stream_cssl.registry.files import Provenance, read_encoder, read_for_traini
 from stream_cssl.registry.published import UnknownVersionError, published_card, serving_then_older
 from stream_cssl.registry.starting_weights import begin_lineage, starting_backbone, weights_name
 from stream_cssl.registry.versions import StagedVersion
+from stream_cssl.state.catalogue import write_snapshot
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.layout import ChipLayout, refuse_change
 from stream_cssl.state.ledger import Ledger
@@ -71,6 +72,7 @@ class LineageKeeper:
         staged = StagedVersion.write(self._state, self._ledger, *self._begin(), Provenance())
         with self._ledger.transaction():
             staged.publish(self._state, self._ledger)
+        write_snapshot(self._state, self._ledger)
         logger.info("published %s: the starting weights, %s", staged.card.version, self._weights)
 
     def start(self, layout: ChipLayout) -> Start:

@@ -13,7 +13,7 @@ from stream_cssl.evaluation.exam import Exam
 from stream_cssl.listing import files_in, subfolders
 from stream_cssl.registry.card import Card, Lineage
 from stream_cssl.serving.array_uploads import NPY_MAGIC, chips_of_array
-from stream_cssl.serving.parameters import EmbedParameters
+from stream_cssl.serving.parameters import UploadParameters
 from stream_cssl.serving.raster_uploads import cutter_for_raster
 
 _SUFFIXES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".npy")
@@ -36,7 +36,7 @@ def list_probe(settings: ProbeSettings) -> dict[Path, list[Path]]:
 def read_probe(settings: ProbeSettings, lineage: Lineage, min_clear: float) -> Exam:
     card = Card.model_construct(**dict(lineage), version="the encoder")  # as the errors will call it
     bands = settings.bands and ",".join(settings.bands)
-    parameters = EmbedParameters.model_validate(settings.model_dump(exclude={"path"}) | {"bands": bands})
+    parameters = UploadParameters.model_validate(settings.model_dump(exclude={"path"}) | {"bands": bands})
     chips, labels = [], list[int]()
     for label, (folder, files) in enumerate(list_probe(settings).items()):
         for file in files:
@@ -54,7 +54,7 @@ def read_probe(settings: ProbeSettings, lineage: Lineage, min_clear: float) -> E
     return Exam(torch.from_numpy(np.concatenate(chips)), torch.tensor(labels))
 
 
-def _chips_of(file: Path, card: Card, parameters: EmbedParameters, min_clear: float) -> NDArray[np.float32]:
+def _chips_of(file: Path, card: Card, parameters: UploadParameters, min_clear: float) -> NDArray[np.float32]:
     """A raster gives its most central chip alone, since its others would be their own nearest neighbours."""
     if file.stat().st_size > _MOST_BYTES:
         raise ValueError("it is larger than 64 MiB; give cut-outs that show one class")

@@ -8,7 +8,7 @@ from stream_cssl.buffer.commit import StagedScene
 from stream_cssl.buffer.shards import chips_per_shard, write_shard
 from stream_cssl.state.durable import remove
 from stream_cssl.state.layout import ChipLayout
-from stream_cssl_connectors.cutting import ChipCutter, Chips, grid_for, grid_without_crs
+from stream_cssl_connectors.cutting import ChipCutter, Chips
 from stream_cssl_connectors.faults import read_with_retries
 from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.scene import Scene
@@ -33,10 +33,7 @@ def read_scene(job: ReadJob) -> StagedScene:
 def open_scene(job: ReadJob, files: RasterFiles) -> tuple[Scene, ChipCutter]:
     settings = job.chips
     scene = job.source.describe(job.payload, settings.bands, files)
-    opened = [files.open(band.href) for band in scene.bands]
-    plain = grid_without_crs(opened, settings.size) if scene.may_lack_crs else None
-    grid = plain or grid_for(opened, settings.size, job.resolution)
-    return scene, ChipCutter(files, scene.bands, scene.mask, grid, settings.min_clear, screen_zeros=True)
+    return scene, ChipCutter.of_scene(scene, files, settings.size, job.resolution, settings.min_clear, cut_outs=False)
 
 
 def stage(job: ReadJob, scene: Scene, cutter: ChipCutter) -> StagedScene:

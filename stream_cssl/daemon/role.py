@@ -1,4 +1,4 @@
-"""What the three roles have in common."""
+"""What the roles have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ IDLE_SECONDS = 0.25
 ROLES = {
     "ingest": "stream_cssl.daemon.ingest:Ingest",
     "learn": "stream_cssl.daemon.learn:Learn",
+    "embed": "stream_cssl.daemon.embed:Embed",
     "serve": "stream_cssl.daemon.serve:Serve",
 }
 
@@ -27,7 +28,7 @@ class RoleContext:
     until_idle: bool
     stop: StopSignal = field(default_factory=StopSignal)
     supervised: bool = False
-    ingest_has_ended: Callable[[], bool] = lambda: True
+    upstream_has_ended: Callable[[], bool] = lambda: True  # ingest for learn, and learn for embed
 
 
 class Role(ABC):

@@ -1,4 +1,4 @@
-"""Keeps the three roles running."""
+"""Keeps the roles running."""
 
 import logging
 import multiprocessing
@@ -6,7 +6,7 @@ import signal
 import time
 from contextlib import suppress
 from ctypes import c_bool
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
@@ -34,16 +34,15 @@ class _Child:
     restarts: int = 0
     restarts_in_a_row: int = 0
     error: str | None = None
-    finished: bool = False
+    # Shared memory without a lock, which a killed process could leave held.
+    finished: c_bool = field(default_factory=lambda: _SPAWN.RawValue(c_bool, False))
 
 
 class Supervisor:
     def __init__(self, config: Config, until_idle: bool, stop: StopSignal) -> None:
         self._config, self._until_idle, self._stop = config, until_idle, stop
         self._state = prepare_state(config)
-        self._children = {role: _Child(role) for role in ROLES}
-        # Shared memory without a lock, which a killed process could leave held.
-        self._ingest_ended = _SPAWN.RawValue(c_bool, False)
+        self._children = {role: _Child(role) for role in ROLES if role != "embed" or config.embeddings.enabled}
 
     def run(self) -> None:
         with self._state.lock("supervisor"), self._stop.postponed():
@@ -51,7 +50,8 @@ class Supervisor:
                 with self._state.lock(role):
                     pass
             try:
-                while not (self._stop.requested or self._children["learn"].finished):
+                last = self._children.get("embed", self._children["learn"])
+                while not (self._stop.requested or last.finished.value):
                     for child in self._children.values():
                         self._tend(child)
                     self._relay_logs(IDLE_SECONDS)
@@ -62,7 +62,7 @@ class Supervisor:
 
     def _tend(self, child: _Child) -> None:
         if child.process is None:
-            if not child.finished and time.monotonic() >= child.start_at:
+            if not child.finished.value and time.monotonic() >= child.start_at:
                 self._start(child)
         elif (code := child.process.exitcode) is not None:
             self._receive(child)
@@ -72,7 +72,8 @@ class Supervisor:
 
     def _start(self, child: _Child) -> None:
         child.pipe, sending_end = _SPAWN.Pipe(duplex=False)
-        arguments = (child.role, self._config, self._until_idle, sending_end, self._ingest_ended)
+        upstream = self._children["learn" if child.role == "embed" else "ingest"]
+        arguments = (child.role, self._config, self._until_idle, sending_end, upstream.finished)
         child.process = _SPAWN.Process(target=run_child, args=arguments, name=child.role)
         child.start_at, child.error = time.monotonic(), None
         # Ctrl-C reaches the whole process group. Children inherit this and wait for our SIGTERM instead.
@@ -86,11 +87,10 @@ class Supervisor:
     def _after_exit(self, child: _Child, code: int) -> None:
         if self._until_idle and (code == Exit.DONE or (code == Exit.FAILED and child.role == "ingest")):
             # What ingest did store still trains before its error ends the run.
-            child.finished = True
-            self._ingest_ended.value = self._children["ingest"].finished
+            child.finished.value = True
             return
         cause = child.error or (f"signal {-code}" if code < 0 else "a stop signal" if code == Exit.STOPPED else "a bug")
-        # Once the config has proved itself, nothing that one role meets may take the other two down.
+        # Once the config has proved itself, nothing that one role meets may take the others down.
         if (code == Exit.CANNOT_START and not child.restarts) or (self._until_idle and child.error):
             raise UserError(cause)
         if time.monotonic() - child.start_at > _HEALTHY_AFTER_SECONDS:

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stream_cssl.buffer.view import Buffer
+from stream_cssl.pictures import pictures_of
 from stream_cssl.state.directory import StateDirectory
 
 _ROWS, _COLUMNS = 4, 7
-_WHITE = 0.3
 _TERMS = {
     "ssl": ("Barlow Twins", "#1f6fb2"),
     "common": ("distillation, common", "#d9730d"),
@@ -28,10 +28,10 @@ def draw(state: StateDirectory, path: Path) -> None:
     sheets, plots = figure.subplots(2, len(tasks), squeeze=False, sharey="row")
     for task, curve, sheet, plot in zip(tasks, curves, sheets, plots, strict=True):
         picks = np.linspace(task["first_chip"] - 1, task["last_chip"] - 1, _ROWS * _COLUMNS).astype(int)
-        chips = np.clip(np.stack([buffer[index] for index in picks]) / _WHITE, 0, 1) ** 0.7
-        chips = np.pad(chips, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=1)
-        side = chips.shape[-1]
-        mosaic = chips.reshape(_ROWS, _COLUMNS, 3, side, side).transpose(0, 3, 1, 4, 2)
+        chips = pictures_of(np.stack([buffer[index] for index in picks]), buffer.bands, buffer.units)
+        chips = np.pad(chips, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=255)
+        side = chips.shape[1]
+        mosaic = chips.reshape(_ROWS, _COLUMNS, side, side, 3).swapaxes(1, 2)
         sheet.imshow(mosaic.reshape(_ROWS * side, _COLUMNS * side, 3))
         sheet.set_title(f"Task {task['id']} → {task['name']}")
         sheet.axis("off")

@@ -28,6 +28,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def limit_gpu_memory(device: torch.device, share: float) -> None:
+    """So that embedding never takes what training needs."""
+    if device.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(share, device)
+
+
 def place(module: Network, device: torch.device) -> Network:
     """Convolutions are fastest with channels last, on both kinds of device."""
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

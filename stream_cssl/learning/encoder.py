@@ -34,13 +34,17 @@ class Encoder(nn.Module):
         if chips.ndim < 3 or chips.shape[-3] != len(self.mean):
             raise ValueError(f"expected chips shaped (..., {len(self.mean)}, height, width), got {tuple(chips.shape)}")
         images = self.resize(self.normalise(chips.reshape(-1, *chips.shape[-3:])))
-        images = images.contiguous(memory_format=torch.channels_last)
+        embeddings = self.embed_images(images.contiguous(memory_format=torch.channels_last))
+        return embeddings.reshape(*chips.shape[:-3], self.embedding_size)
+
+    def embed_images(self, images: Tensor) -> Tensor:
+        """For a batch that has been normalised and resized."""
         if self.readout:
             features = self.readout(pooled_stages(self.backbone, images, self.readout.stage_numbers))
         else:
             features = self.backbone(images)
         embeddings: Tensor = self.alignment(features)
-        return embeddings.reshape(*chips.shape[:-3], self.embedding_size)
+        return embeddings
 
     def load_weights(self, state: Mapping[str, Tensor]) -> None:
         """With their readout, if they have one."""

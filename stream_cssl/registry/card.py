@@ -13,6 +13,7 @@ from stream_cssl.learning.recipe import Recipe
 
 if TYPE_CHECKING:
     from stream_cssl.learning.update import Update
+    from stream_cssl.state.layout import ChipLayout
 
 CARD_FORMAT = 2  # 1 had no readout among its weights
 CARD_FILE, MODEL_FILE, TRAINING_FILE = "card.json", "model.safetensors", "training.safetensors"
@@ -36,6 +37,9 @@ class Lineage(BaseModel):
     normalisation: Normalisation
     chip_size: int
     resolution: float | None  # metres; None until a georeferenced scene has arrived
+
+    def takes(self, layout: "ChipLayout") -> bool:
+        return (self.bands, self.units, self.chip_size) == (layout.bands, layout.units, layout.size)
 
 
 class Training(BaseModel):

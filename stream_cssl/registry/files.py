@@ -1,5 +1,6 @@
 """A version's folder. It needs no ledger, so it can be copied anywhere."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
@@ -71,7 +72,10 @@ def read_card(folder: Path) -> Card:
 
 
 def read_encoder(folder: Path, card: Card) -> Encoder:
-    weights = read_tensors(folder / MODEL_FILE, card.checksum)
+    return encoder_from(read_tensors(folder / MODEL_FILE, card.checksum), card)
+
+
+def encoder_from(weights: Mapping[str, torch.Tensor], card: Card) -> Encoder:
     with torch.random.fork_rng(devices=[]):
         backbone = random_backbone(card.backbone, len(card.bands), card.input_size)
         encoder = Encoder(backbone, card.normalisation.mean, card.normalisation.std, card.input_size)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_cssl.registry.card import Card
 from stream_cssl.serving.parameters import (
-    EmbedParameters,
+    UploadParameters,
     band_positions,
     check_chip_count,
     given_bands,
@@ -24,7 +24,7 @@ from stream_cssl_connectors.radiometry import is_plausible
 NPY_MAGIC = npy.MAGIC_PREFIX
 
 
-def chips_of_array(body: bytes, card: Card, parameters: EmbedParameters, max_chips: int) -> NDArray[np.float32]:
+def chips_of_array(body: bytes, card: Card, parameters: UploadParameters, max_chips: int) -> NDArray[np.float32]:
     array = _parse(body)
     size = card.chip_size
     wrong_shape = array.ndim not in (3, 4) or array.shape[-2:] != (size, size) or not array.size

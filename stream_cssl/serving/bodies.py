@@ -18,16 +18,19 @@ def unavailable(message: str) -> HTTPException:
 
 
 class Bodies:
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._bytes_held = 0
+    def __init__(self, max_bytes: int, max_requests: int) -> None:
+        self._max_bytes, self._max_requests = max_bytes, max_requests
+        self._bytes_held = self._requests = 0
 
     @asynccontextmanager
     async def receive(self, request: Request) -> AsyncIterator[bytes]:
         stream, size = request.stream(), 0
         pieces: list[bytes] = []
+        self._requests += 1
         try:
             try:
+                if self._requests > self._max_requests:
+                    raise unavailable("the server has too many requests waiting; try again shortly")
                 self._check_size(int(request.headers.get("content-length", 0)))
                 async with asyncio.timeout(_UPLOAD_SECONDS):
                     async for piece in stream:
@@ -47,6 +50,7 @@ class Bodies:
             pieces.clear()
             yield body
         finally:
+            self._requests -= 1
             self._bytes_held -= size
 
     def _check_size(self, size: int) -> None:

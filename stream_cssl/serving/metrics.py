@@ -1,15 +1,21 @@
 """Prometheus metrics. The server exports them all, reading the other roles' from the ledger at each scrape."""
 
 import json
+import shutil
+import sqlite3
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
+import torch
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from stream_cssl.config.schema import Config
 from stream_cssl.serving.encoders import Encoders
+from stream_cssl.serving.loads import device_loads
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.ledger import Ledger
 from stream_cssl.state.summary import summarise, tally
@@ -34,18 +40,15 @@ _COUNTERS: dict[str, tuple[str, ...]] = {
         *("outcome", "passed", "not_finite", "collapsed", "below_serving", "below_start"),
     ),
     "space_changes": ("Times that the serving embedding space changed",),
-    "role_restarts": ("Restarts by the supervisor", "role", "ingest", "learn", "serve"),
+    "role_restarts": ("Restarts by the supervisor", "role", "ingest", "learn", "embed", "serve"),
 }
 
 
-class _LedgerCollector(Collector):
-    def __init__(self, state: StateDirectory, encoders: Encoders, quota_bytes: int) -> None:
-        self._state, self._encoders, self._quota_bytes = state, encoders, quota_bytes
+class _ServerCollector(Collector):
+    def __init__(self, state: StateDirectory, encoders: Encoders, device: torch.device) -> None:
+        self._state, self._encoders, self._device = state, encoders, device
 
     def collect(self) -> Iterator[Metric]:
-        with self._state.ledger() as ledger:
-            metrics = [*self._counters(ledger), *self._pipeline(ledger)]
-        yield from metrics
         serving = self._encoders.serving
         names = {serving.card.version: 1} if serving else {}
         yield _gauge("serving_info", "The version that answers requests", names, "version")
@@ -55,6 +58,27 @@ class _LedgerCollector(Collector):
         yield _gauge("serving_stale", "1 while the newest version fails to load", self._encoders.problem is not None)
         created = serving.card.created.timestamp() if serving else None
         yield _gauge("serving_created_timestamp_seconds", "When the serving version was made", created)
+        disk = shutil.disk_usage(self._state.root)
+        yield _gauge("disk_free_bytes", "On the state directory's disk", disk.free)
+        yield _gauge("disk_size_bytes", "Of that disk", disk.total)
+        loads = device_loads(self._device)
+        yield _gauge("device_busy_ratio", "Of each GPU, or the CPU", {d.name: d.busy for d in loads}, "device")
+        yield _gauge("device_memory_ratio", "Its memory in use", {d.name: d.memory for d in loads}, "device")
+
+
+class _LedgerCollector(Collector):
+    def __init__(self, state: StateDirectory, config: Config) -> None:
+        self._state, self._config = state, config
+
+    def collect(self) -> Iterator[Metric]:
+        # A full disk can make the ledger unreadable, and that is when the other metrics matter most.
+        try:
+            with self._state.ledger() as ledger:
+                metrics = [*self._counters(ledger), *self._pipeline(ledger)]
+        except sqlite3.DatabaseError:
+            metrics = []
+        yield from metrics
+        yield _gauge("ledger_up", "1 if the ledger could be read", bool(metrics))
 
     def _counters(self, ledger: Ledger) -> Iterator[Metric]:
         for name, (text, *labelling) in _COUNTERS.items():
@@ -80,6 +104,11 @@ class _LedgerCollector(Collector):
         up = {source["name"]: source["error"] is None and source["name"] in listed for source in now.sources}
         yield _gauge("source_up", "1 if the source's last poll succeeded", up, "source")
         yield _gauge("source_listed_timestamp_seconds", "The source's last successful poll", listed, "source")
+        for key, name, text in (
+            ("newest_at", "source_newest_scene_timestamp_seconds", "The source's newest stored acquisition"),
+            ("stored_at", "source_stored_timestamp_seconds", "When it last gave a scene, or was first read"),
+        ):
+            yield _gauge(name, text, {s["name"]: s[key] for s in now.sources if s[key] is not None}, "source")
         lag = {source["name"]: source["lag"] for source in now.sources if source["lag"] is not None}
         yield _gauge("source_lag", "Messages not yet fetched, or scenes still being copied", lag, "source")
         retrying = {source["name"]: source["retrying"] for source in now.sources}
@@ -90,10 +119,12 @@ class _LedgerCollector(Collector):
         yield gaps
         yield _gauge("buffer_chips", "Chips in the buffer", now.chips)
         yield _gauge("buffer_bytes", "Size of the buffer, replay memory included", now.buffer_bytes)
-        yield _gauge("buffer_quota_bytes", "buffer.max_size", self._quota_bytes)
+        yield _gauge("buffer_quota_bytes", "buffer.max_size", self._config.buffer.max_size)
         yield _gauge("buffer_full", "1 while ingest waits for training to free space", now.buffer_full)
         yield _gauge("memory_chips", "Chips in the replay memory", now.memory_chips)
         yield _gauge("untrained_chips", "Chips that have yet to train", now.untrained_chips)
+        waiting = now.unembedded_chips if self._config.embeddings.enabled else None
+        yield _gauge("unembedded_chips", "Chips that wait for the embed role", waiting)
         yield _gauge("open_chips", "Chips that are in no task yet", now.open_chips)
         yield _gauge("drift_score", "How new the last three scenes are; above 1 is a shift", ledger.fact("drift_score"))
         yield _gauge("tasks", "Tasks by state", now.tasks_by_state, "state")
@@ -123,14 +154,18 @@ def _gauge(name: str, text: str, value: float | Mapping[str, float] | None, labe
 
 
 class Metrics:
-    def __init__(self, state: StateDirectory, encoders: Encoders, quota_bytes: int) -> None:
+    def __init__(self, config: Config, copy: Path | None, encoders: Encoders, device: torch.device) -> None:
         disable_created_metrics()
         self.registry = registry = CollectorRegistry()
-        registry.register(_LedgerCollector(state, encoders, quota_bytes))
+        state = StateDirectory(copy or config.state_dir)
+        registry.register(_ServerCollector(state, encoders, device))
+        if copy is None:
+            registry.register(_LedgerCollector(state, config))
         ProcessCollector(namespace=f"{PREFIX}_server", registry=registry)
         self.requests = Counter(f"{PREFIX}_http_requests", "HTTP requests", ["route", "status"], registry=registry)
         self.latency = Histogram(f"{PREFIX}_http_request_seconds", "Time to answer", ["route"], registry=registry)
         self.embedded = Counter(f"{PREFIX}_embedded_chips", "Chips embedded over HTTP", registry=registry)
+        self.batches = Counter(f"{PREFIX}_embedded_batches", "Passes that they took", registry=registry)
 
 
 class MeasureRequests:

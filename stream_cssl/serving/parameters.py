@@ -1,4 +1,4 @@
-"""The query of /v1/embed, and what arrays and rasters have in common."""
+"""The query of an upload, and what arrays and rasters have in common."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -10,23 +10,25 @@ from stream_cssl.registry.card import Card
 from stream_cssl_connectors.sensors import common_name
 
 
-class EmbedParameters(BaseModel):
+class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    version: str | None = Field(None, description="A version's name. The default is the serving version.")
-    space: str | None = Field(None, description="An embedding space. Its newest accepted version answers.")
+
+class UploadParameters(Parameters):
     bands: str | None = Field(None, description="The upload's bands in order, separated by commas.")
     scale: float | None = Field(None, gt=0, description="physical value = stored value * scale + offset")
     offset: float | None = None
     nodata: float | None = Field(None, description="A raster's nodata value, where the file has no tag for it.")
     resolution: float | None = Field(None, ge=0.01, le=100_000, description="Metres. The default is the card's.")
+    source: str | None = Field(None, description="For a STAC item: the source whose rules and hosts apply.")
+    bbox: str | None = Field(None, description="For a STAC item: west,south,east,north in degrees.")
 
 
 def unprocessable(message: str) -> HTTPException:
     return HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, message)
 
 
-def given_bands(parameters: EmbedParameters, count: int) -> list[str] | None:
+def given_bands(parameters: UploadParameters, count: int) -> list[str] | None:
     if parameters.bands is None:
         return None
     names = parameters.bands.split(",")
@@ -55,9 +57,9 @@ def scale_advice(card: Card) -> str:
     return f"add `scale` (and `offset`) to turn its values into {' / '.join(dict.fromkeys(card.units))}"
 
 
-def check_chip_count(count: int, limit: int) -> None:
+def check_chip_count(count: int, limit: int, remedy: str = "split it") -> None:
     if count > limit:
         raise HTTPException(
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-            f"the upload holds {count} chips, and the limit is {limit}; split it, or raise `serve.max_chips`",
+            f"the upload holds {count} chips, and the limit is {limit}; {remedy}, or raise `serve.max_chips`",
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from http import HTTPStatus
 
 from fastapi import HTTPException
@@ -10,7 +9,7 @@ from rasterio.io import DatasetReader
 
 from stream_cssl.registry.card import Card
 from stream_cssl.serving.parameters import (
-    EmbedParameters,
+    UploadParameters,
     band_positions,
     check_band_count,
     given_bands,
@@ -20,7 +19,7 @@ from stream_cssl.serving.parameters import (
 from stream_cssl_connectors.cutting import ChipCutter, grid_for
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.faults import GDAL_ERRORS, root_cause
-from stream_cssl_connectors.grid import Grid, bounds_in
+from stream_cssl_connectors.grid import Grid
 from stream_cssl_connectors.radiometry import UnknownScalingError, complete_from_file
 from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.scene import Band, Scaling
@@ -29,7 +28,7 @@ MAX_PIXELS = 2**27  # a whole Sentinel-2 tile
 
 
 @contextmanager
-def cutter_for_raster(body: bytes, card: Card, parameters: EmbedParameters, min_clear: float) -> Iterator[ChipCutter]:
+def cutter_for_raster(body: bytes, card: Card, parameters: UploadParameters, min_clear: float) -> Iterator[ChipCutter]:
     with RasterFiles() as files:
         href = files.hold(body, "upload")
         try:
@@ -56,7 +55,7 @@ def _without_name(message: str, name: str) -> str:
     return message.replace(name, "the upload")
 
 
-def _bands(file: DatasetReader, href: str, card: Card, parameters: EmbedParameters) -> list[Band]:
+def _bands(file: DatasetReader, href: str, card: Card, parameters: UploadParameters) -> list[Band]:
     """Says all that is missing in one answer."""
     check_band_count(card, file.count)
     names = given_bands(parameters, file.count) or _names_in(file, card)
@@ -94,13 +93,7 @@ def _names_in(file: DatasetReader, card: Card) -> list[str] | None:
     return list(card.bands) if file.count == 1 else None
 
 
-def _grid(file: DatasetReader, card: Card, parameters: EmbedParameters) -> Grid:
+def _grid(file: DatasetReader, card: Card, parameters: UploadParameters) -> Grid:
     if file.crs is None:
         return Grid(None, 1, card.chip_size)
-    grid = grid_for([file], card.chip_size, parameters.resolution or card.resolution)
-    left, top, right, bottom = grid.extent(file)
-    if round(min(right - left, bottom - top)) >= 2 * card.chip_size:
-        return grid
-    # A cut-out this small may hold no whole cell of the anchored grid, so it is cut from its own corner.
-    west, _, _, north = bounds_in(grid.crs, file)
-    return replace(grid, origin=(west, north))
+    return grid_for([file], card.chip_size, parameters.resolution or card.resolution).around_cut_out(file)

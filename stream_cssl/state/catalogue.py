@@ -6,9 +6,10 @@ from typing import Any
 
 from stream_cssl.errors import UserError
 from stream_cssl.state.directory import StateDirectory
-from stream_cssl.state.durable import remove
+from stream_cssl.state.durable import remove, replacing
 from stream_cssl.state.ledger import Ledger
 
+SNAPSHOT_FILE = "versions.json"
 _UNACCEPTED_KEPT = 3
 
 
@@ -19,29 +20,40 @@ def founder_of(space: str) -> str:
 def listed(ledger: Ledger) -> list[dict[str, Any]]:
     """Those that are stored, oldest first."""
     rows = ledger.rows(
-        "SELECT name AS version, task, published_at, verdict, reason, pinned, space, scores "
+        "SELECT name AS version, task, published_at, verdict, reason, pinned, space, scores, card_checksum "
         "FROM versions WHERE NOT pruned ORDER BY number"
     )
     return [{**row, "pinned": bool(row["pinned"]), "scores": json.loads(row["scores"])} for row in rows]
 
 
-def resolve(ledger: Ledger, typed: str) -> str:
-    """The stored version that v0003, V3 or 3 means."""
+def snapshot(ledger: Ledger) -> dict[str, Any]:
+    """Call inside a transaction."""
+    return {"serving": ledger.fact("serving"), "versions": listed(ledger)}
+
+
+def write_snapshot(state: StateDirectory, ledger: Ledger) -> None:
+    """For replicas, which have no ledger. The transaction keeps two writers in order."""
+    with ledger.transaction():
+        target, content = state.root / SNAPSHOT_FILE, json.dumps(snapshot(ledger), indent=1).encode()
+        if not (target.exists() and target.read_bytes() == content):
+            with replacing(target) as draft:
+                draft.write_bytes(content)
+
+
+def name_meant(typed: str) -> str | None:
+    """v0003 for V3 or 3."""
     number = re.fullmatch(r"v?([0-9]{1,9})", typed.strip().lower())
-    for name, pruned in ledger.rows("SELECT name, pruned FROM versions WHERE number = ?", number and int(number[1])):
+    return f"v{int(number[1]):04d}" if number else None
+
+
+def resolve(ledger: Ledger, typed: str) -> str:
+    for name, pruned in ledger.rows("SELECT name, pruned FROM versions WHERE name = ?", name_meant(typed)):
         if pruned:
             raise UserError(f"{name} has been pruned; `versions list` shows those that are kept")
         return str(name)
     first, last = ledger.rows("SELECT min(name), max(name) FROM versions WHERE NOT pruned")[0]
     advice = f"name one of {first} to {last}" if first else "run the daemon first"
     raise UserError(f"there is no version {typed!r}; {advice}")
-
-
-def newest_in_space(ledger: Ledger, space: str) -> str | None:
-    name: str | None = ledger.value(
-        "SELECT name FROM versions WHERE space = ? AND verdict = 'accepted' AND NOT pruned ORDER BY number DESC", space
-    )
-    return name
 
 
 def serving_space(ledger: Ledger) -> str | None:
@@ -86,6 +98,9 @@ def prune(state: StateDirectory, ledger: Ledger, keep: int) -> list[str]:
         spared = {ledger.fact("serving"), *(row["version"] for row in kept), *map(founder_of, last_in_space)}
         pruned = [row["version"] for row in stored if row["version"] not in spared]
         ledger.execute_many("UPDATE versions SET pruned = 1 WHERE name = ?", zip(pruned))
-    for row in ledger.rows("SELECT name FROM versions WHERE pruned"):  # also what a crash left behind
-        remove(state.encoders / row["name"])
+    write_snapshot(state, ledger)
+    gone = {row["name"] for row in ledger.rows("SELECT name FROM versions WHERE pruned")}
+    for folder in state.encoders.glob("v*"):  # also what a crash left behind
+        if folder.name in gone:
+            remove(folder)
     return pruned

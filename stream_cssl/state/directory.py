@@ -33,6 +33,10 @@ class StateDirectory:
     def encoders(self) -> Path:
         return self.root / "encoders"
 
+    @property
+    def embeddings(self) -> Path:
+        return self.root / "embeddings"
+
     def staging(self, role: str) -> Path:
         """Where a role assembles files before it moves them into place."""
         return self.root / "staging" / role
@@ -53,7 +57,7 @@ class StateDirectory:
                 )
             with Ledger(self.ledger_file) as ledger, ExitStack() as roles:
                 if 0 < ledger.format < FORMAT:  # an older daemon could not go on with the new format
-                    for role in ("ingest", "learn", "serve"):
+                    for role in ("ingest", "learn", "embed", "serve"):
                         roles.enter_context(self.lock(role))
                 ledger.migrate()
                 self._fill_in_spaces(ledger)

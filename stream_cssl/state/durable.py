@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Mapping
-from hashlib import sha256
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import file_digest, sha256
+from io import BufferedReader
 from pathlib import Path
 
 from stream_cssl.errors import DamagedDataError
@@ -14,13 +16,28 @@ def checksum(content: bytes) -> str:
 
 
 def read_checked(path: Path, expected: str) -> bytes:
+    with _stored(path) as file:
+        content = file.read()
+    _compare(path, checksum(content), expected)
+    return content
+
+
+def check_file(path: Path, expected: str) -> None:
+    """Without holding it in memory."""
+    with _stored(path) as file:
+        _compare(path, f"sha256:{file_digest(file, sha256).hexdigest()}", expected)
+
+
+def _stored(path: Path) -> BufferedReader:
     try:
-        content = path.read_bytes()
+        return path.open("rb")
     except FileNotFoundError:
         raise DamagedDataError(f"{path} is missing; restore it from a backup") from None
-    if checksum(content) != expected:
+
+
+def _compare(path: Path, found: str, expected: str) -> None:
+    if found != expected:
         raise DamagedDataError(f"{path} does not match its checksum; restore it from a backup")
-    return content
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -38,6 +55,20 @@ def move_into_place(staged: Path, target: Path) -> None:
     remove(target)
     staged.rename(target)
     _sync(target.parent)
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write to. Readers of `target` see the old file, or all of the new one."""
+    make_folder(target.parent)
+    draft = target.with_name(f".{target.name}.draft")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(target)
+        _sync(target.parent)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def make_folder(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import time
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stream_cssl.state.ledger import Ledger
@@ -58,6 +59,24 @@ def skip_as_thinned(ledger: Ledger, scene: PendingScene) -> None:
     with ledger.transaction():
         ledger.execute("UPDATE scenes SET state = 'thinned', payload = NULL WHERE id = ?", scene.id)
         ledger.count("scenes_thinned", label="skipped")
+
+
+def note_arrival(ledger: Ledger, source: str, acquired_at: float) -> None:
+    arrivals = ledger.fact("arrivals") or {}
+    newest = max(arrivals.get(source, {}).get("newest_at") or acquired_at, acquired_at)
+    ledger.set_fact("arrivals", arrivals | {source: {"newest_at": newest, "stored_at": time.time()}})
+
+
+def expect_arrivals(ledger: Ledger, sources: Iterable[str]) -> None:
+    """A source's silence counts from now, so that one which never gives a scene is noticed too."""
+    known, newest = ledger.fact("arrivals") or {}, "SELECT max(acquired_at) FROM scenes WHERE source = ? AND chips"
+    ledger.set_fact(
+        "arrivals",
+        {
+            name: known.get(name) or {"newest_at": ledger.value(newest, name), "stored_at": time.time()}
+            for name in sources
+        },
+    )
 
 
 def quarantined(ledger: Ledger) -> list[dict[str, str]]:

@@ -25,6 +25,7 @@ class Summary:
     thinned_scenes: int
     untrained_chips: int
     open_chips: int
+    unembedded_chips: int | None  # None until the embed role has run
     memory_chips: int
     buffer_bytes: int
     buffer_full: bool
@@ -49,7 +50,7 @@ def untrained_chips(ledger: Ledger) -> int:
 def summarise(ledger: Ledger) -> Summary:
     with ledger.transaction(writes=False):
         scenes, tasks = (tally(ledger, table, "state") for table in ("scenes", "tasks"))
-        stored = ledger.total("chips_stored")
+        stored, embedded = ledger.total("chips_stored"), ledger.fact("embedded_through")
         memory_chips, memory_bytes = ledger.rows(
             "SELECT total(chips), total(bytes) FROM shards WHERE first_chip IS NULL"
         )[0]
@@ -70,6 +71,7 @@ def summarise(ledger: Ledger) -> Summary:
             thinned_scenes=ledger.total("scenes_thinned"),
             untrained_chips=untrained_chips(ledger),
             open_chips=stored - closed_through(ledger),
+            unembedded_chips=None if embedded is None else stored - max(embedded, ledger.total("chips_evicted")),
             memory_chips=int(memory_chips),
             buffer_bytes=ledger.total("feed_bytes") + int(memory_bytes),
             buffer_full=ledger.fact("buffer_full_after") is not None,
@@ -80,7 +82,7 @@ def summarise(ledger: Ledger) -> Summary:
 
 
 def _sources(ledger: Ledger) -> list[dict[str, Any]]:
-    gaps = ledger.counts("source_gaps")
+    gaps, arrivals = ledger.counts("source_gaps"), ledger.fact("arrivals") or {}
     # With max(), SQLite takes the bare column from the row that has the maximum.
     delayed = {
         source: {"retrying": count, "retry_reason": reason}
@@ -91,6 +93,7 @@ def _sources(ledger: Ledger) -> list[dict[str, Any]]:
     }
     return [
         {**row, "gaps": int(gaps.get(row["name"], 0)), "retrying": 0, "retry_reason": None}
+        | arrivals.get(row["name"], {"newest_at": None, "stored_at": None})
         | delayed.get(row["name"], {})
         for row in ledger.rows("SELECT name, listed_at, error, lag FROM sources")
     ]

@@ -8,6 +8,15 @@ from pydantic import ByteSize
 from stream_cssl.state.summary import Summary
 
 TASK_COLUMNS = ("Task", "Chips", "Closed by", "State", "Version", "Losses")
+VERSION_COLUMNS = ("Version", "Task", "Made (UTC)", "State", "Score", "Space")
+BOUNDARIES = {
+    "max_chips": "it was full",
+    "age": "it was old enough",
+    "drift": "the feed shifted",
+    "manual": "an operator closed it",
+    "quota": "the buffer was full",
+    "idle": "the feed was drained",
+}
 
 
 def overview(now: Summary) -> list[tuple[str, str]]:
@@ -21,6 +30,7 @@ def overview(now: Summary) -> list[tuple[str, str]]:
         ("Scenes", f"{now.scenes:,} stored, {now.pending_scenes:,} pending, {now.quarantined:,} quarantined{thinned}"),
         ("Buffer", f"{now.chips:,} chips and {now.memory_chips:,} in the replay memory, {size}{full}"),
         ("Tasks", ", ".join(f"{count:,} {state}" for state, count in now.tasks_by_state.items())),
+        *([("Embeddings", f"{now.unembedded_chips:,} chips to go")] if now.unembedded_chips else []),
         ("Next task", f"{now.open_chips:,} chips so far"),
         *((f"Source {source['name']}", _source_health(source)) for source in now.sources),
     ]
@@ -55,17 +65,30 @@ def _source_health(source: dict[str, Any]) -> str:
 
 def task_rows(now: Summary) -> list[tuple[str, ...]]:
     return [
-        (str(t["id"]), f"{t['chips']:,}", t["reason"], _task_state(t), t["version"] or "", losses_text(t["losses"]))
+        (str(t["id"]), f"{t['chips']:,}", t["reason"], task_state(t), t["version"] or "", losses_text(t["losses"]))
         for t in now.recent_tasks
     ]
 
 
-def _task_state(task: dict[str, Any]) -> str:
+def task_state(task: dict[str, Any]) -> str:
     if task["state"] == "waiting" and task["steps"]:
         return f"step {task['step']:,} of {task['steps']:,}"
     if task["verdict"] in ("refused", "rolled_back"):
         return f"{task['verdict'].replace('_', ' ')}: {task['verdict_reason']}"
     return f"failed: {task['error']}" if task["error"] else str(task["state"])
+
+
+def version_row(version: dict[str, Any], serving: str | None) -> tuple[str, ...]:
+    state = "serving" if version["version"] == serving else version["verdict"].replace("_", " ")
+    score = version["scores"].get("candidate")
+    return (
+        version["version"],
+        str(version["task"] or ""),
+        f"{datetime.fromtimestamp(version['published_at'], UTC):%Y-%m-%d %H:%M}",
+        state + ", pinned" * version["pinned"],
+        "" if score is None else f"{score:.1f}",
+        version["space"],
+    )
 
 
 def losses_text(losses: dict[str, float]) -> str:

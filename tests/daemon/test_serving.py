@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,7 +18,7 @@ TAGS = {"descriptions": RGB, "scales": [1e-4] * 3, "offsets": [-0.1] * 3}
 
 
 def serve(feed):
-    return TestClient(create_app(feed.config, torch.device("cpu")))
+    return TestClient(create_app(feed.config))
 
 
 @pytest.fixture(scope="module")

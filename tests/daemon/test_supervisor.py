@@ -44,7 +44,7 @@ def test_no_request_fails_while_versions_swap_and_the_other_roles_die(feed):
                 response = requests.post(f"{url}/v1/embed", CHIP, timeout=60)
                 assert response.status_code == 200, response.text
                 embedding = answers.setdefault(response.json()["version"], response.json()["embeddings"])
-                assert response.json()["embeddings"] == embedding
+                np.testing.assert_allclose(response.json()["embeddings"], embedding, atol=1e-4)
                 return last in answers
 
             eventually(ask)

@@ -27,7 +27,7 @@ def program(name):
         if servers
         else []
     )
-    on_path = name in ("nginx", "prometheus", "promtool", "openssl")
+    on_path = name in ("nginx", "prometheus", "promtool", "openssl", "chromium", "systemd-analyze")
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"] if on_path else installed))
     if not found:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing; see .ci/install-servers")

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -40,9 +40,8 @@ class FolderSource(Source):
         announced, first_seen = set(), {}
         self.drained, self.lag = True, 0
         for name, members in group_files(rasters, self._settings.group_bands).items():
-            paths = [unfinished.get(path, path) for _, path in members]
-            paths += [path + _SIDECAR_SUFFIX for path in paths if path + _SIDECAR_SUFFIX in found]
-            key = digest(["file", [(path, found[path].st_size, found[path].st_mtime_ns) for path in paths]])
+            paths = _with_sidecars([unfinished.get(path, path) for _, path in members], found)
+            key = _key_of(paths, found)
             # Copying can keep a file's modification time, but not its change time.
             changed = max(found[path].st_ctime for path in paths)
             state = key, changed
@@ -65,6 +64,30 @@ class FolderSource(Source):
         self._announced, self._first_seen = announced, first_seen
         if problems:
             raise FeedError(f"{problems[0].filename} cannot be listed: {problems[0].strerror}")
+
+
+def announce_at_once(root: Path, entries: Iterable[str], group_bands: bool) -> Iterator[Announcement]:
+    """The scenes in these files and folders below `root`, without waiting for them to settle. Raises OSError."""
+    found, problems = dict[str, os.stat_result](), list[OSError]()
+    for entry in entries:
+        if (root / entry).is_dir():
+            found |= _walk(root / entry, f"{entry}/", set(), problems)
+        else:
+            found |= {path: (root / path).stat() for path in (entry, entry + _SIDECAR_SUFFIX) if (root / path).exists()}
+    if problems:
+        raise problems[0]
+    rasters = (path for path in found if path.lower().endswith(RASTER_SUFFIXES))
+    for name, members in sorted(group_files(rasters, group_bands).items()):
+        key = _key_of(_with_sidecars([path for _, path in members], found), found)
+        yield _announce(key, name, 0, [(band, path, found[path]) for band, path in members])
+
+
+def _with_sidecars(paths: list[str], found: dict[str, os.stat_result]) -> list[str]:
+    return paths + [path + _SIDECAR_SUFFIX for path in paths if path + _SIDECAR_SUFFIX in found]
+
+
+def _key_of(paths: list[str], found: dict[str, os.stat_result]) -> str:
+    return digest(["file", [(path, found[path].st_size, found[path].st_mtime_ns) for path in paths]])
 
 
 def _announce(key: str, name: str, changed: float, members: list[tuple[str, str, os.stat_result]]) -> Announcement:

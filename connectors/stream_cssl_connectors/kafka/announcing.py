@@ -11,10 +11,9 @@ from typing import Any
 from stream_cssl_connectors.errors import UnusableSceneError, printable
 from stream_cssl_connectors.kafka.messages import MAX_MESSAGE_BYTES, Content, ItemId, Link, contents_of
 from stream_cssl_connectors.kafka.settings import KafkaSettings
-from stream_cssl_connectors.remote.hrefs import absolute_href
 from stream_cssl_connectors.source import Announcement
-from stream_cssl_connectors.stac.client import Document, links
 from stream_cssl_connectors.stac.listing import announce, announce_broken, digest, is_wanted
+from stream_cssl_connectors.stac.locations import base_of
 
 # A payload is an announced item, which is JSON, or this header and then a message.
 RAW = b"\0"
@@ -63,13 +62,3 @@ def _alone(content: Link | ItemId | bytes, settings: KafkaSettings) -> bytes:
 
 def _name_of(content: Content) -> str | None:
     return content.href if isinstance(content, Link) else content.id if isinstance(content, ItemId) else None
-
-
-def base_of(item: Document, settings: KafkaSettings) -> str:
-    """Relative links start at the item's `self` link, where that is one that we could read."""
-    for link in links(item, "self"):
-        try:
-            return absolute_href(link["href"], "", settings.readable_folders)
-        except ValueError:
-            continue
-    return ""

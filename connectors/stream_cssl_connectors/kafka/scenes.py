@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from stream_cssl_connectors.errors import UnusableSceneError, UnwantedSceneError
-from stream_cssl_connectors.kafka.announcing import HEADER, RAW, base_of
+from stream_cssl_connectors.kafka.announcing import HEADER, RAW
 from stream_cssl_connectors.kafka.messages import ItemId, Link, contents_of
 from stream_cssl_connectors.kafka.settings import KafkaSettings
 from stream_cssl_connectors.loose_files import describe_files
@@ -15,6 +15,7 @@ from stream_cssl_connectors.scene import RASTER_SUFFIXES, WHOLE_IMAGE, Scene
 from stream_cssl_connectors.stac.client import BrokenDocumentError, Document, StacClient, kind_of
 from stream_cssl_connectors.stac.items import describe_announced
 from stream_cssl_connectors.stac.listing import announce, is_wanted
+from stream_cssl_connectors.stac.locations import base_of
 
 
 def describe_message(payload: bytes, bands: Sequence[str], settings: KafkaSettings, files: RasterFiles) -> Scene:

@@ -5,7 +5,7 @@ from typing import Any
 from stream_cssl_connectors.errors import UnusableSceneError
 from stream_cssl_connectors.remote.hrefs import absolute_href, is_s3
 from stream_cssl_connectors.source import SourceSettings
-from stream_cssl_connectors.stac.client import Document
+from stream_cssl_connectors.stac.client import Document, links
 
 # USGS answers https with a login page. The same files lie in its bucket.
 _USGS_WEB, _USGS_BUCKET = "https://landsatlook.usgs.gov/data/", "s3://usgs-landsat/"
@@ -22,6 +22,16 @@ def locate(key: str, asset: Document, properties: Document, base: str, user: Sou
     if is_s3(href):
         _check_storage(key, href, properties | asset | chosen, user)
     return href
+
+
+def base_of(item: Document, settings: SourceSettings) -> str:
+    """Relative links of an item that came on its own start at its `self` link, if that is one that we could read."""
+    for link in links(item, "self"):
+        try:
+            return absolute_href(link["href"], "", settings.readable_folders)
+        except ValueError:
+            continue
+    return ""
 
 
 def _choose(asset: Document, user: SourceSettings) -> Document:

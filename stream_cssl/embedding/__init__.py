@@ -1,0 +1,1 @@
+"""Embedding in bulk: scenes and the buffer to GeoParquet or rasters."""

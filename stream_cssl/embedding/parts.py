@@ -1,0 +1,66 @@
+"""What an unfinished `embed` has saved beside its output, so that the same command goes on from there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from stream_cssl.embedding.rows import write_geoparquet
+from stream_cssl.errors import UserError
+from stream_cssl.state.durable import make_folder, remove, replacing
+
+
+class Parts:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @property
+    def version(self) -> str | None:
+        """The one that the run began with."""
+        with suppress(FileNotFoundError):
+            return (self._folder / "version").read_text()
+        return None
+
+    @version.setter
+    def version(self, name: str) -> None:
+        with replacing(self._folder / "version") as draft:
+            draft.write_text(name)
+
+    def file_for(self, key: object) -> Path:
+        return self._folder / f"{sha256(repr(key).encode()).hexdigest()[:32]}.part"
+
+    def discard(self) -> None:
+        remove(self._folder)
+
+
+def save_part(file: Path, table: pa.Table) -> None:
+    with replacing(file) as draft:
+        write_geoparquet(draft, table.schema, [table])
+
+
+def load_part(file: Path) -> pa.Table:
+    try:
+        return pq.ParquetFile(file, page_checksum_verification=True).read()
+    except (OSError, pa.ArrowException):
+        remove(file)
+        raise UserError(f"{file} was damaged, and has been removed; run again to embed its chips anew") from None
+
+
+@contextmanager
+def parts_beside(out: Path) -> Iterator[Parts]:
+    home = next(path for path in (*out.parents[::-1], out) if "{scene}" in path.name or path == out)
+    folder = home.with_name(f".{home.name}.parts")
+    make_folder(folder)
+    try:
+        with FileLock(folder / "lock", timeout=0):
+            try:
+                yield Parts(folder)
+            finally:
+                if not any(folder.glob("*.part")):
+                    remove(folder)
+    except Timeout:
+        raise UserError(f"another `embed` is writing {out}; wait for it, or write to another file") from None

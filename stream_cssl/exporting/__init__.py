@@ -1,0 +1,1 @@
+"""Versions as files that run without this package."""

@@ -1,0 +1,1 @@
+"""Finding the places most like a chip, an image or a coordinate."""

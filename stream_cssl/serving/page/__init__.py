@@ -1,0 +1,1 @@
+"""The page at /. The server draws all of it, so it needs no script."""
