@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench soak
 
 install: $(INSTALLED)
 
@@ -16,6 +16,13 @@ demo: $(INSTALLED)
 # One thread a worker: two torch processes that each use every core slow each other tenfold.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+bench: $(INSTALLED)
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	.venv/bin/python -m benchmarks.compare $(ARGS)
+
+soak: $(INSTALLED)
+	OMP_NUM_THREADS=1 .venv/bin/pytest tests/soak --full --capture=no --timeout=0 $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

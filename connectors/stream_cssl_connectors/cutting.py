@@ -1,9 +1,9 @@
 """Cutting a scene into clear chips in physical units. Ingest and the server both use this."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,17 @@ from rasterio.io import DatasetReader
 
 from stream_cssl_connectors.area import Area
 from stream_cssl_connectors.errors import UnusableSceneError
-from stream_cssl_connectors.grid import Cells, Grid, PixelWindow, metric_crs, pixel_size
+from stream_cssl_connectors.grid import Cells, Grid, metric_crs, pixel_size
+from stream_cssl_connectors.layers import Layer, Tiles, alpha_index
 from stream_cssl_connectors.masks import CLEAR_PIXELS
 from stream_cssl_connectors.radiometry import check_clear_median, complete_from_file
-from stream_cssl_connectors.rasters import Layer, RasterFiles, alpha_index
+from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.sampling import blocks_in_seeded_order
 from stream_cssl_connectors.scene import Band, CloudMask, Scene
 
 _EXAMPLES_PER_BLOCK = 4
+_BLOCKS_AHEAD = 12
+_SCALE_THAT_CANNOT_OVERFLOW = 1e18
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,18 @@ class Chips:
             np.concatenate([part.valid for part in parts]),
             np.concatenate([part.cells for part in parts]),
         )
+
+
+@dataclass
+class _Block:
+    """Neighbouring cells whose reads may be under way."""
+
+    cells: Cells
+    mask: Callable[[], Tiles] | None = None
+    masked: Cells | None = None
+    clear: NDArray[np.bool_] | None = None
+    bands: list[Callable[[], Tiles]] = field(default_factory=list)
+    alphas: list[Callable[[], Tiles]] = field(default_factory=list)
 
 
 def grid_for(files: Sequence[DatasetReader], size: int, resolution: float | None) -> Grid:
@@ -105,69 +120,110 @@ class ChipCutter:
         left, top, _, _ = self.grid.extent(self._first_file)
         wanted = len(cells) if limit is None else limit
         centres = []
-        for block in blocks_in_seeded_order(cells, self.grid.size, (round(left, 3), round(top, 3)), limit, seed):
-            if wanted <= 0:
-                break
-            chips = self.cut_block(block)
+        blocks = blocks_in_seeded_order(cells, self.grid.size, (round(left, 3), round(top, 3)), limit, seed)
+        with_masks = _ahead(map(self._start_mask, blocks), lambda: wanted)
+        for block in _ahead(map(self._start_bands, with_masks), lambda: wanted):
+            chips = self._finish(block)
             if chips:
                 chips = chips.take(slice(wanted))
                 wanted -= len(chips)
                 centres.append(_one_valid_pixel_each(chips))
                 yield chips
+            if wanted <= 0:
+                break
         if centres:
             for band, median in zip(self.bands, np.median(np.concatenate(centres), axis=0), strict=True):
                 check_clear_median(band, float(median))
 
     def cut_block(self, cells: Cells) -> Chips | None:
         """Those of these neighbouring cells that are clear. Each file is read once, around them all."""
-        clear = np.ones((len(cells), self.grid.size, self.grid.size), np.bool_)
-        if self._mask:
-            layer, is_clear = self._mask
-            classes = self._read(layer, cells)
-            clear = is_clear(np.nan_to_num(classes).astype(np.uint16)) & ~np.isnan(classes)
-            keep = self._judge(cells, clear, "masked")
-            cells, clear = cells[keep], clear[keep]
-            if not len(cells):
-                return None
+        return self._finish(self._start_bands(self._start_mask(cells)))
 
-        pixels, all_zero = self.unscreened(cells)
-        measured = np.asarray(np.isfinite(pixels).all(axis=1))
-        for alpha in self._alphas:
-            measured &= ~np.isnan(self._read(alpha, cells))
-        valid = clear & measured & ~all_zero if self._screen_zeros else clear & measured
-        keep = self._judge(cells, valid, "nodata")
+    def _start_mask(self, cells: Cells) -> _Block:
+        if self._mask is None:
+            return _Block(cells)
+        layer, is_clear = self._mask
+        return _Block(cells, mask=layer.start(cells, lambda classes: is_clear(_whole_numbers(classes))))
+
+    def _start_bands(self, block: _Block) -> _Block:
+        """Only around the cells that the mask has left."""
+        if block.mask:
+            clear, absent = block.mask()
+            clear = clear if absent is None else clear & ~absent
+            keep = self._is_enough(clear)
+            block.cells, block.masked, block.clear = block.cells[keep], block.cells[~keep], clear[keep]
+        if len(block.cells):
+            block.bands = [layer.start(block.cells) for layer in self._layers]
+            block.alphas = [layer.start(block.cells) for layer in self._alphas]
+        return block
+
+    def _finish(self, block: _Block) -> Chips | None:
+        if block.masked is not None:
+            self._reject(block.masked, "masked")
+        if not len(cells := block.cells):
+            return None
+        pixels, measured, all_zero = self._physical(block.bands)
+        for _, transparent in (read() for read in block.alphas):
+            measured &= True if transparent is None else ~transparent
+        valid = measured & ~all_zero if self._screen_zeros else measured.copy()
+        if block.clear is not None:
+            valid &= block.clear
+        keep = self._is_enough(valid)
+        self._reject(cells[~keep], "nodata")
         for chip in np.flatnonzero(keep & ~measured.all(axis=(1, 2))):
             # Networks need a finite value everywhere. The chip's own mean adds no edge; `valid` records the gap.
-            pixels[chip][:, ~measured[chip]] = pixels[chip][:, valid[chip]].mean(axis=1, keepdims=True)
+            for band in pixels[chip]:
+                band[~measured[chip]] = band[valid[chip]].mean()
         chips = Chips(pixels, valid, cells)
         return chips if keep.all() else chips.take(keep)
 
-    def unscreened(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """Neighbouring cells in physical units, NaN where there is no data, and where every band stores zero."""
-        size = self.grid.size
-        pixels = np.empty((len(cells), len(self._layers), size, size), np.float32)
-        all_zero = np.ones((len(cells), size, size), np.bool_)
-        for at, (layer, scaling) in enumerate(zip(self._layers, self.scalings, strict=True)):
-            stored = self._read(layer, cells)
+    def unscreened(self, cells: Cells) -> NDArray[np.float32]:
+        """Neighbouring cells in physical units, with NaN where a band has no data."""
+        pixels, measured, _ = self._physical([layer.start(cells) for layer in self._layers])
+        return np.where(measured[:, None], pixels, np.float32("nan"))
+
+    def _physical(
+        self, bands: list[Callable[[], Tiles]]
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
+        """The pixels, where every band was measured, and where every band stores zero."""
+        tiles = [read() for read in bands]
+        count, size, _ = shape = tiles[0][0].shape
+        pixels = np.empty((count, len(tiles), size, size), np.float32)
+        measured, all_zero = np.ones(shape, np.bool_), np.ones(shape, np.bool_)
+        for band, (stored, absent), scaling in zip(pixels.swapaxes(0, 1), tiles, self.scalings, strict=True):
+            with np.errstate(over="ignore"):
+                np.multiply(stored, scaling.scale, out=band, dtype=np.float32, casting="unsafe")
+            if scaling.offset:
+                band += np.float32(scaling.offset)
+            if absent is not None:
+                measured &= ~absent
+            if stored.dtype.kind == "f" or not abs(scaling.scale) < _SCALE_THAT_CANNOT_OVERFLOW:
+                measured &= np.isfinite(band)
             all_zero &= stored == 0
-            pixels[:, at] = stored * np.float32(scaling.scale) + np.float32(scaling.offset)
-        return pixels, all_zero
+        return pixels, measured, all_zero
 
-    def _judge(self, cells: Cells, valid: NDArray[np.bool_], reason: str) -> NDArray[np.bool_]:
-        keep: NDArray[np.bool_] = valid.sum(axis=(1, 2)) >= max(self._min_clear * self.grid.size**2, 1)
-        self.rejected[reason] += int((~keep).sum())
-        if not keep.all():
-            self.rejected_examples.append((reason, cells[~keep][:_EXAMPLES_PER_BLOCK]))
-        return keep
+    def _is_enough(self, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        counts = np.bitwise_count(np.packbits(valid.reshape(len(valid), -1), axis=1)).sum(axis=1)
+        return np.asarray(counts >= max(self._min_clear * self.grid.size**2, 1))
 
-    def _read(self, layer: Layer, cells: Cells) -> NDArray[np.float32]:
-        window = self.grid.window_around(cells)
-        return _tiles(layer.read(window), window, cells, self.grid.size)
+    def _reject(self, cells: Cells, reason: str) -> None:
+        self.rejected[reason] += len(cells)
+        if len(cells):
+            self.rejected_examples.append((reason, cells[:_EXAMPLES_PER_BLOCK]))
 
 
-def _tiles(image: NDArray[np.float32], window: PixelWindow, cells: Cells, size: int) -> NDArray[np.float32]:
-    tiles = image.reshape(window.height // size, size, window.width // size, size)
-    return tiles[cells[:, 1] - window.row // size, :, cells[:, 0] - window.column // size]
+def _ahead(blocks: Iterator[_Block], wanted: Callable[[], int]) -> Iterator[_Block]:
+    """Starts some blocks early, to hide a server's latency, but none that may not be needed."""
+    started: deque[_Block] = deque()
+    for block in blocks:
+        started.append(block)
+        while started and (len(started) > _BLOCKS_AHEAD or sum(len(each.cells) for each in started) >= wanted()):
+            yield started.popleft()
+    yield from started
+
+
+def _whole_numbers(classes: NDArray[Any]) -> NDArray[np.uint16]:
+    return np.asarray(np.nan_to_num(classes) if classes.dtype.kind == "f" else classes).astype(np.uint16, copy=False)
 
 
 def _one_valid_pixel_each(chips: Chips) -> NDArray[np.float32]:

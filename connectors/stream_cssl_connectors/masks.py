@@ -1,6 +1,7 @@
 """Which pixels each kind of cloud mask calls clear."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ _QA_PIXEL_REJECTED_BITS = 0b11111
 _FMASK_REJECTED_BITS = 0b01110
 
 CLEAR_PIXELS: dict[str, Callable[[NDArray[np.uint16]], NDArray[np.bool_]]] = {
-    "scl": lambda classes: ~np.isin(classes, _SCL_REJECTED, kind="table"),
+    "scl": lambda classes: ~reduce(np.logical_or, (classes == rejected for rejected in _SCL_REJECTED)),
     "qa_pixel": lambda flags: flags & _QA_PIXEL_REJECTED_BITS == 0,
     "fmask": lambda flags: flags & _FMASK_REJECTED_BITS == 0,
 }

@@ -1,22 +1,17 @@
-"""Opening rasters safely, and reading windows of them onto the chip grid."""
+"""Opening rasters safely."""
 
 import math
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import rasterio
-from affine import Affine
-from numpy.typing import NDArray
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.session import DummySession
-from rasterio.warp import reproject
 
 from stream_cssl_connectors.errors import UnusableSceneError
-from stream_cssl_connectors.grid import Grid, PixelWindow, has_unit_scale, pixel_size
 from stream_cssl_connectors.remote.hrefs import is_remote, is_s3
 
 if TYPE_CHECKING:
@@ -27,7 +22,6 @@ _REMOTE_DRIVERS = ["GTiff", "JP2OpenJPEG"]
 _LOCAL_DRIVERS = [*_REMOTE_DRIVERS, "PNG", "JPEG"]
 _MAX_TILE_BYTES = 2**30
 _MAX_PICTURE_PIXELS = 2**28
-_AVERAGE_FROM_FACTOR = 1.5
 
 _GDAL_OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
@@ -60,6 +54,7 @@ class RasterFiles(ExitStack):
         self._access = access
         self.held: dict[str, bytes] = {}
         self._files: dict[tuple[str, int | None], DatasetReader] = {}
+        self._threads: dict[str, ThreadPoolExecutor] = {}
         self._locations: dict[str, tuple[str, dict[str, str]]] = {}
 
     def __enter__(self) -> Self:
@@ -96,6 +91,19 @@ class RasterFiles(ExitStack):
             self._files[href, overview] = file
         return self._files[href, overview]
 
+    def thread_for(self, href: str) -> ThreadPoolExecutor | None:
+        """A remote file gets one, and so a connection of its own, unless its source limits connections."""
+        if not is_remote(href) or getattr(self.access.settings, "max_readers", None):
+            return None
+        if href not in self._threads:
+            self._threads[href] = ThreadPoolExecutor(1, initializer=_set_up_gdal, initargs=(rasterio.env.getenv(),))
+        return self._threads[href]
+
+    def __exit__(self, *error: Any) -> bool:
+        for thread in self._threads.values():  # before their files close
+            thread.shutdown(cancel_futures=True)
+        return bool(super().__exit__(*error))
+
     def _locate(self, href: str) -> tuple[str, dict[str, str]]:
         if href not in self._locations:
             if is_remote(href):
@@ -107,6 +115,12 @@ class RasterFiles(ExitStack):
         return self._locations[href]
 
 
+def _set_up_gdal(options: dict[str, Any]) -> None:
+    """For the rest of this thread's life."""
+    rasterio.Env(session=DummySession()).__enter__()
+    rasterio.env.setenv(**options)
+
+
 def _check_limits(file: DatasetReader, href: str) -> None:
     if file.tags(ns="OVERVIEWS"):
         raise UnusableSceneError(f"{href} points to another file for its overviews; rewrite it as a COG")
@@ -114,77 +128,3 @@ def _check_limits(file: DatasetReader, href: str) -> None:
         raise UnusableSceneError(f"{href} is stored in pieces too large to decode; rewrite it as a COG")
     if file.driver not in _REMOTE_DRIVERS and file.width * file.height > _MAX_PICTURE_PIXELS:
         raise UnusableSceneError(f"{href} has more than {_MAX_PICTURE_PIXELS:,} pixels; rewrite it as a COG")
-
-
-class Layer:
-    """One band of a file, seen on the grid. Pixels with no data are NaN before any resampling."""
-
-    def __init__(
-        self, files: RasterFiles, href: str, index: int, grid: Grid, nodata: float | None, *, classes: bool = False
-    ) -> None:
-        file = files.open(href)
-        factor = 1.0 if grid.crs is None else grid.resolution / pixel_size(file, grid.crs)
-        # The overviews of an untagged file have its nodata value averaged in, and classes must not be averaged.
-        if factor >= 2 and not classes and file.nodatavals[index - 1] == nodata:
-            levels = [level for level, shrink in enumerate(file.overviews(index)) if shrink <= factor * 1.001]
-            file = files.open(href, levels[-1]) if levels else file
-        self._file, self._index, self._grid, self._nodata = file, index, grid, nodata
-        flags = file.mask_flag_enums[index - 1]
-        self._has_mask_band = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
-        self._resampling = (
-            Resampling.nearest
-            if classes
-            else Resampling.average
-            if factor >= _AVERAGE_FROM_FACTOR
-            else Resampling.bilinear
-        )
-        # Where no interpolation is needed, indexing is much faster than GDAL's warper.
-        step = grid.to_file(file)
-        aligned = step and has_unit_scale(step) and not any(round(start, 3) % 1 for start in (step.c, step.f))
-        self._picking_step = step if aligned or (classes and factor < _AVERAGE_FROM_FACTOR) else None
-
-    def read(self, window: PixelWindow) -> NDArray[np.float32]:
-        values = np.full((window.height, window.width), np.nan, np.float32)
-        if self._picking_step:
-            self._pick(self._picking_step, window, values)
-        else:
-            reproject(
-                rasterio.band(self._file, self._index),
-                values,
-                src_nodata=self._nodata,
-                dst_nodata=np.nan,
-                dst_crs=self._grid.crs,
-                dst_transform=self._grid.transform @ Affine.translation(window.column, window.row),
-                resampling=self._resampling,
-            )
-        return values
-
-    def _pick(self, step: Affine, window: PixelWindow, values: NDArray[np.float32]) -> None:
-        into_rows, rows = _nearest(window.row, window.height, step.e, step.f, self._file.height)
-        into_columns, columns = _nearest(window.column, window.width, step.a, step.c, self._file.width)
-        if not (len(rows) and len(columns)):
-            return
-        span = (int(rows.min()), int(rows.max()) + 1), (int(columns.min()), int(columns.max()) + 1)
-        stored = self._file.read(self._index, window=span)
-        picked = stored.astype(np.float32)
-        if self._nodata is not None:
-            picked[stored == self._nodata] = np.nan
-        if self._has_mask_band:
-            picked[self._file.read_masks(self._index, window=span) == 0] = np.nan
-        values[into_rows, into_columns] = picked[_relative(rows)][:, _relative(columns)]
-
-
-def _nearest(first: int, count: int, step: float, start: float, length: int) -> tuple[slice, NDArray[np.int64]]:
-    """Along one axis: which grid pixels the file covers, and the file pixel under each one's centre."""
-    # Rounding first makes a centre that lies exactly between two pixels fall the same way in every window.
-    pixels = np.floor(np.round((np.arange(first, first + count) + 0.5) * step + start, 4)).astype(np.int64)
-    covered = np.flatnonzero((pixels >= 0) & (pixels < length))
-    return (slice(covered[0], covered[-1] + 1) if len(covered) else slice(0)), pixels[covered]
-
-
-def _relative(pixels: NDArray[np.int64]) -> Any:
-    return slice(None) if (np.diff(pixels) == 1).all() else pixels - pixels.min()
-
-
-def alpha_index(file: DatasetReader) -> int | None:
-    return file.count if file.colorinterp[-1] == ColorInterp.alpha else None

@@ -11,6 +11,7 @@ from stream_cssl_connectors.scene import BRIGHTNESS, REFLECTANCE
 # Units that have a natural step. Anything else, such as radar power, is stored as float32.
 _STEPS = {REFLECTANCE: 1e-4, BRIGHTNESS: 1 / 255}
 _UINT16_MAX = 65535
+_VALUES_IN_CACHE = 2**16
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,18 @@ def encode(pixels: NDArray[np.float32], units: Sequence[str]) -> tuple[NDArray[n
     """
     if bytes_per_value(units) == 2:
         steps = [_STEPS[unit] for unit in units]
-        counts = pixels / _per_band(steps)
-        np.rint(counts, out=counts)
-        lowest, highest = counts.min(axis=(0, 2, 3)), counts.max(axis=(0, 2, 3))
+        step = _per_band(steps)
+        lowest, highest = (
+            np.rint(extreme(pixels, axis=(0, 2, 3))[:, None, None] / step) for extreme in (np.min, np.max)
+        )
         lowest = np.minimum(lowest, 0)
         if (highest - lowest <= _UINT16_MAX).all():
-            counts -= lowest[:, None, None]
-            return counts.astype(np.uint16), Encoding(steps, (lowest.astype(float) * steps).tolist())
+            stored, count = np.empty(pixels.shape, np.uint16), max(_VALUES_IN_CACHE // pixels[0].size, 1)
+            for start in range(0, len(pixels), count):
+                counts = pixels[start : start + count] / step
+                np.rint(counts, out=counts)
+                stored[start : start + count] = counts - lowest if lowest.any() else counts
+            return stored, Encoding(steps, (lowest.ravel().astype(float) * steps).tolist())
     return pixels, Encoding([1.0] * len(units), [0.0] * len(units))
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
+from numcodecs import Blosc
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
@@ -20,6 +22,7 @@ from stream_cssl.state.layout import ChipLayout
 
 _SHARD_VALUES = 2**23  # 32 MiB as float32, which bounds what a reader holds
 _CHUNK_VALUES = 2**18  # what reading a single chip has to decode
+_BLOSC = Blosc("lz4", 5, Blosc.BITSHUFFLE)
 _METADATA = ("zarr.json", "pixels/zarr.json", "valid/zarr.json")
 _DATA_FILES = {"pixels": "pixels/c.0.0.0.0", "valid": "valid/c.0.0.0"}
 
@@ -41,16 +44,19 @@ def write_shard(folder: Path, pixels: NDArray[np.float32], valid: NDArray[np.boo
     # Zarr's own LocalStore never syncs, so the group is built in memory and written by us.
     contents: dict[str, Any] = {}
     group = zarr.create_group(MemoryStore(contents), attributes={"bands": layout.bands, "units": layout.units})
-    _add_array(group, "pixels", stored, ["chip", "band", "y", "x"], vars(encoding))
-    _add_array(group, "valid", valid, ["chip", "y", "x"], {})
-    files = {name: content.to_bytes() for name, content in contents.items()}
+    files = {
+        _DATA_FILES["pixels"]: _add_array(group, "pixels", stored, ["chip", "band", "y", "x"], vars(encoding)),
+        _DATA_FILES["valid"]: _add_array(group, "valid", valid, ["chip", "y", "x"], {}),
+    }
+    files |= {name: content.to_bytes() for name, content in contents.items()}
     write_files(folder, files)
     return Shard(folder, len(pixels), sum(map(len, files.values())), checksum(b"".join(files[n] for n in _METADATA)))
 
 
 def _add_array(
     group: zarr.Group, name: str, values: NDArray[Any], dimensions: list[str], attributes: dict[str, Any]
-) -> None:
+) -> bytes:
+    """Returns its data file. Encoding that through Zarr takes four times as long as the compression."""
     chunks = -(-len(values) // max(_CHUNK_VALUES // values[0].size, 1))
     per_chunk = -(-len(values) // chunks)
     group.create_array(
@@ -59,12 +65,23 @@ def _add_array(
         dtype=values.dtype,
         chunks=(per_chunk, *values.shape[1:]),
         shards=(chunks * per_chunk, *values.shape[1:]),
-        compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+        compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle"), Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=dimensions,
         attributes=attributes,
-        config={"write_empty_chunks": True},
-    )[:] = values
+    )
+    encoded = []
+    for start in range(0, len(values), per_chunk):
+        chunk = values[start : start + per_chunk]
+        if short := per_chunk - len(chunk):
+            chunk = np.concatenate([chunk, np.zeros((short, *chunk.shape[1:]), chunk.dtype)])
+        encoded.append(_with_crc(_BLOSC.encode(np.ascontiguousarray(chunk))))
+    sizes = np.array(list(map(len, encoded)), "<u8")
+    return b"".join([*encoded, _with_crc(np.column_stack([sizes.cumsum() - sizes, sizes]).tobytes())])
+
+
+def _with_crc(content: bytes) -> bytes:
+    return content + int(google_crc32c.value(content)).to_bytes(4, "little")
 
 
 class ShardReader:

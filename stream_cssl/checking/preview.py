@@ -67,7 +67,7 @@ def _preview(job: ReadJob, files: RasterFiles) -> Preview:
     statistics = np.percentile(np.concatenate(clear, axis=1), PERCENTILES, axis=1).T.tolist() if clear else None
     blocks = [cutter.rejected_examples[at] for at in spread(len(cutter.rejected_examples), EXAMPLES)]
     per_block = -(-EXAMPLES // max(len(blocks), 1))
-    rejects = ((reason, chip) for reason, cells in blocks for chip in cutter.unscreened(cells[:per_block])[0])
+    rejects = ((reason, chip) for reason, cells in blocks for chip in cutter.unscreened(cells[:per_block]))
     return Preview(
         platform=scene.platform,
         crs=staged.crs,

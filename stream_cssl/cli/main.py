@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from stream_cssl.allocator import keep_freed_memory
 from stream_cssl.cli.arguments import AsJson, ConfigFile, VersionName
 from stream_cssl.cli.benchmark import replay_benchmark
 from stream_cssl.cli.using import embed, export, search
@@ -221,6 +222,7 @@ app.add_typer(quarantine, name="quarantine")
 def main() -> None:
     # Learn and serve share the cores. OpenMP's default of spinning between operations starves both when they overlap.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    keep_freed_memory()
     try:
         app(prog_name="stream-cssl")
     except Exception as error:

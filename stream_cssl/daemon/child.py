@@ -8,6 +8,7 @@ from ctypes import c_bool
 from enum import IntEnum
 from multiprocessing.connection import Connection
 
+from stream_cssl.allocator import keep_freed_memory
 from stream_cssl.config.schema import Config
 from stream_cssl.daemon.role import RoleContext, started
 from stream_cssl.daemon.stopping import Stopped, StopSignal, die_with_parent
@@ -39,6 +40,7 @@ def run_child(role: str, config: Config, until_idle: bool, pipe: Connection, ups
     for name in ("stream_cssl", "uvicorn.error"):
         logging.getLogger(name).addHandler(_ToSupervisor(pipe))
     logging.getLogger("stream_cssl").setLevel(logging.INFO)
+    keep_freed_memory()
     stop, on_error = StopSignal(), Exit.CANNOT_START
     try:
         stop.listen(signal.SIGTERM)

@@ -6,6 +6,7 @@ import time
 import psutil
 import torch
 
+from stream_cssl.allocator import return_freed_memory
 from stream_cssl.buffer.retention import Quota
 from stream_cssl.buffer.store import sweep
 from stream_cssl.buffer.training_chips import StagedMemory, TrainingChips, load_memory, load_task
@@ -69,6 +70,7 @@ class Learn(Role):
                     logger.warning("task %d starts again, because an operator changed the serving version", task.id)
                 self._sweep()
                 torch.cuda.empty_cache()
+                return_freed_memory()
             elif idle:
                 return
             else:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
+from stream_cssl.allocator import keep_freed_memory
 from stream_cssl.daemon.stopping import die_with_parent
 from stream_cssl_connectors.errors import ConnectorError, UnreachableSceneError, UnusableSceneError
 
@@ -28,6 +29,7 @@ def _start_reader() -> None:
     # The default action ends a reader that is stuck inside GDAL, where a Python handler would never run.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     die_with_parent(signal.SIGKILL)
+    keep_freed_memory()
     # Blosc makes a multiprocessing lock. Under spawn that is a named semaphore, which every recycled reader would leak.
     multiprocessing.set_start_method("fork", force=True)
 

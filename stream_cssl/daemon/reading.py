@@ -1,15 +1,17 @@
 """What runs in a reader process: one scene in, staged shards out."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from stream_cssl.buffer.commit import StagedScene
-from stream_cssl.buffer.shards import chips_per_shard, write_shard
+from stream_cssl.buffer.shards import Shard, chips_per_shard, write_shard
 from stream_cssl.state.durable import remove
 from stream_cssl.state.layout import ChipLayout
 from stream_cssl_connectors.cutting import ChipCutter, Chips
 from stream_cssl_connectors.faults import read_with_retries
+from stream_cssl_connectors.grid import Cells
 from stream_cssl_connectors.rasters import RasterFiles
 from stream_cssl_connectors.scene import Scene
 from stream_cssl_connectors.settings import ChipSettings
@@ -44,10 +46,14 @@ def stage(job: ReadJob, scene: Scene, cutter: ChipCutter) -> StagedScene:
     # Seeded by the day, not the item, so that a reprocessing samples the same places and adds nothing.
     seed = f"{settings.seed}/{scene.fingerprint or f'{scene.platform}/{scene.acquired:%Y-%m-%d}'}"
     blocks = cutter.cut(cutter.cells(job.source.region), job.limit, seed)
-    shards = [
-        (write_shard(job.folder / str(number), chips.pixels, chips.valid, layout), chips.cells)
-        for number, chips in enumerate(_regrouped(blocks, chips_per_shard(len(layout.bands), layout.size)))
-    ]
+    shards: list[tuple[Future[Shard], Cells]] = []
+    # One shard is compressed and synced while the next is cut.
+    with ThreadPoolExecutor(1) as writer:
+        for number, chips in enumerate(_regrouped(blocks, chips_per_shard(len(layout.bands), layout.size))):
+            if shards:
+                shards[-1][0].result()
+            folder = job.folder / str(number)
+            shards.append((writer.submit(write_shard, folder, chips.pixels, chips.valid, layout), chips.cells))
     return StagedScene(
         platform=scene.platform,
         acquired_at=scene.acquired.timestamp(),
@@ -59,7 +65,7 @@ def stage(job: ReadJob, scene: Scene, cutter: ChipCutter) -> StagedScene:
             for band, scaling in zip(layout.bands, cutter.scalings, strict=True)
         },
         mask=scene.mask.kind if scene.mask else None,
-        shards=shards,
+        shards=[(shard.result(), cells) for shard, cells in shards],
         rejected=dict(cutter.rejected),
     )
 

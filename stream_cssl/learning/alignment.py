@@ -32,10 +32,10 @@ def align(encoder: Encoder, anchor: Encoder, chips: Tensor, memory: Tensor, seed
     torch.manual_seed(seed)
     encoder.reset_alignment()
     count = min(max(2 * encoder.embedding_size, _FEWEST_CHIPS), _ORIENTATIONS * (len(chips) + len(memory)))
-    pairs = []
+    pairs, twins = [], (encoder.frozen_twin(), anchor.frozen_twin())
     for number, batch in enumerate(draw_from_stream(chips, memory, count, _BATCH_SIZE)):
         turned = as_float(batch.flip(-1) if number // 4 % 2 else batch).rot90(number, (-2, -1))
-        pairs.append(torch.stack([encoder(turned).cpu(), anchor(turned).cpu()]))
+        pairs.append(torch.stack([twin(turned).cpu() for twin in twins]))
     both = torch.cat(pairs, 1)
     source, target = both[:, both.isfinite().all(2).all(0)]
     if len(source) > 1 and all(0 < embeddings.var(0).sum() < torch.inf for embeddings in (source, target)):

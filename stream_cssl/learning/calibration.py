@@ -38,11 +38,11 @@ def view_features(
     device, size, memory = encoder.mean.device, encoder.input_size, chips[:0] if memory is None else memory
     with torch.autocast(device.type, enabled=False):
         stages = earlier_stages(encoder.backbone, encoder.mean.new_zeros(1, len(encoder.mean), size, size))
-    batches = []
+    batches, backbone = [], encoder.frozen_twin().backbone
     for drawn in draw_from_stream(chips, memory, pairs, batch_size):
         batch = as_float(drawn.to(device))
         views = make_views(batch.repeat(2, 1, 1, 1), encoder, _TURNS_AND_FLIPS)
-        pooled = pooled_stages(encoder.backbone, views.contiguous(memory_format=torch.channels_last), stages)
+        pooled = pooled_stages(backbone, views.contiguous(memory_format=torch.channels_last), stages)
         batches.append([stage.cpu().view(2, len(batch), -1) for stage in pooled])
     by_stage = [torch.cat(parts, 1) for parts in zip(*batches, strict=True)]
     finite = torch.cat(by_stage, 2).isfinite().all(2).all(0)

@@ -1,11 +1,13 @@
 """The module that users get: chips in physical units in, embeddings out."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stream_cssl.learning.folding import folded
 from stream_cssl.learning.readout import Readout, pooled_stages
 
 
@@ -45,6 +47,12 @@ class Encoder(nn.Module):
             features = self.backbone(images)
         embeddings: Tensor = self.alignment(features)
         return embeddings
+
+    def frozen_twin(self) -> "Encoder":
+        """A copy that is faster on large batches, and is only for embedding."""
+        twin = deepcopy(self).eval().requires_grad_(False)
+        twin.backbone = folded(twin.backbone)
+        return twin
 
     def load_weights(self, state: Mapping[str, Tensor]) -> None:
         """With their readout, if they have one."""

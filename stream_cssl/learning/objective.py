@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from stream_cssl.learning.folding import folded
 from stream_cssl.learning.losses import barlow_twins_loss
 from stream_cssl.learning.methods.base import Method, Outputs
 from stream_cssl.learning.model import Model
@@ -41,7 +42,10 @@ class Objective:
         self._views_share_a_pass = not any(isinstance(m, BatchNorm) and m.training for m in backbone.modules())
         self._backbone: Callable[[Tensor], Tensor] = backbone
         self._teacher_backbone: Callable[[Tensor], Tensor] | None = self._teacher and self._teacher.encoder.backbone
-        if compiled:
+        if not compiled:
+            self._backbone = folded(backbone)
+            self._teacher_backbone = self._teacher and folded(self._teacher.encoder.backbone)
+        else:
             torch.compiler.reset()  # or each task's graphs would count towards the limit on recompiling
             self._backbone = _compiled(self._backbone)
             self._teacher_backbone = self._teacher_backbone and _compiled(self._teacher_backbone)

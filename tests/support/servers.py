@@ -12,6 +12,7 @@ import botocore.session
 import pytest
 import requests
 
+from benchmarks import file_server
 from tests.support.processes import eventually
 
 
@@ -67,20 +68,9 @@ def serving(command, is_ready, **options):
             process.terminate()
 
 
-@contextmanager
 def nginx(root, folder, certificate=None):
-    """Logs each answer's size to access.log in `folder`."""
-    port, binary = free_port(), program("nginx")
-    folder.mkdir()
-    tls = f"ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate}" if certificate else ""
-    temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ {temporary}"
-        "log_format sizes '$body_bytes_sent'; access_log access.log sizes;"
-        f"server {{ listen 127.0.0.1:{port} {tls}; root {root}; }} }}"
-    )
-    with serving([binary, "-p", folder, "-c", "nginx.conf", "-e", "error.log"], lambda: listens(port)):
-        yield f"http{'s' if certificate else ''}://127.0.0.1:{port}"
+    program("nginx")
+    return file_server.nginx(root, folder, certificate=certificate)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The cases of compare.py. Each side runs in a process of its own, so it imports what it needs there."""
