@@ -24,7 +24,7 @@ import requests
 import stream_cssl
 from benchmarks.full_scene import write_full_scene
 
-_COMMAND = [sys.executable, "-m", "stream_cssl"]
+COMMAND = [sys.executable, "-m", "stream_cssl"]
 
 
 def report(name: str, work: Callable[[], object], repeats: int) -> None:
@@ -40,7 +40,7 @@ def report(name: str, work: Callable[[], object], repeats: int) -> None:
 def measure(*arguments: object) -> str:
     """A command's time, and the peak memory of all its processes together."""
     began, peak = time.perf_counter(), 0
-    process = psutil.Popen([*_COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
@@ -66,7 +66,7 @@ def ingest(folder: Path, item: Path, max_per_scene: int) -> Path:
 
 def time_http(config: Path, item: Path) -> None:
     chips = stream_cssl.open_buffer(config.parent / f"state-{config.stem}")[:256]
-    with subprocess.Popen([*_COMMAND, "run", config], stderr=subprocess.PIPE, text=True) as daemon:
+    with subprocess.Popen([*COMMAND, "run", config], stderr=subprocess.PIPE, text=True) as daemon:
         try:
             began, log = time.perf_counter(), ""
             for line in daemon.stderr or ():
@@ -118,8 +118,8 @@ def main() -> None:
         folder = Path(name)
         item = write_full_scene(Path(sys.argv[1]), folder / "scene")
         sampled, _, whole = (ingest(folder, item, chips) for chips in (1024, 10_240, 30_000))
-        report("--help", lambda: subprocess.check_output([*_COMMAND, "--help"]), 5)
-        report("status", lambda: subprocess.check_output([*_COMMAND, "status", whole]), 5)
+        report("--help", lambda: subprocess.check_output([*COMMAND, "--help"]), 5)
+        report("status", lambda: subprocess.check_output([*COMMAND, "status", whole]), 5)
         buffer, random = stream_cssl.open_buffer(folder / "state-30000"), np.random.default_rng(0)
         report("buffer[i]", lambda: buffer[random.integers(len(buffer))], 500)
         report("buffer[:10000]", lambda: buffer[:10_000], 3)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,10 @@ os.environ.update(CPL_AWS_AUTODETECT_EC2="NO", AWS_ACCESS_KEY_ID="unused", AWS_S
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run tests/soak at its full size")
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +39,25 @@ def feed(tmp_path):
     from tests.support.feeds import Feed
 
     return Feed(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    from tests.support.feeds import Feed
+
+    feed = Feed(tmp_path_factory.mktemp("trained"))
+    feed.add()
+    feed.add()
+    feed.ingest()
+    feed.learn()
+    return feed
+
+
+@pytest.fixture
+def trained(trained_once, feed):
+    """Two scenes of 64 chips at one place, and two versions."""
+    shutil.copytree(trained_once.state.root, feed.state.root)
+    feed.add()
+    feed.add()
+    feed.rows(f"UPDATE sources SET name = '{feed.config.sources[0].label}'")
+    return feed

@@ -39,6 +39,9 @@ class Train:
         backbone = random_backbone(self.backbone, 3, self.size)
         model = Model(Encoder(backbone, [MEAN] * 3, [STD] * 3, self.size), RECIPE.projector_size)
         images = (torch.from_numpy(pictures(RECIPE.batch_size, 3, self.size)) / 255 - MEAN) / STD
+        # With BatchNorm's starting statistics, the teacher's features would vary less than lightly's epsilon.
+        with torch.no_grad():
+            torch.optim.swa_utils.update_bn([backbone(images[:16])], model.projector)
         return model, Decoupled(RECIPE, model, model), torch.cat([images, images.flip(-1)])
 
     def _time(self, step: Any, setup: Setup, evidence: list[float]) -> Outcome:

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -121,8 +122,8 @@ class ChipCutter:
         wanted = len(cells) if limit is None else limit
         centres = []
         blocks = blocks_in_seeded_order(cells, self.grid.size, (round(left, 3), round(top, 3)), limit, seed)
-        with_masks = _ahead(map(self._start_mask, blocks), lambda: wanted)
-        for block in _ahead(map(self._start_bands, with_masks), lambda: wanted):
+        ahead = partial(_ahead, wanted=lambda: wanted)
+        for block in ahead(map(self._start_bands, ahead(map(self._start_mask, blocks)))):
             chips = self._finish(block)
             if chips:
                 chips = chips.take(slice(wanted))

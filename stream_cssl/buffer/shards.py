@@ -9,8 +9,8 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-from numcodecs import Blosc
 import zarr
+from numcodecs import Blosc
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import LocalStore, MemoryStore, StorePath

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from stream_cssl.allocator import keep_freed_memory
-from stream_cssl.cli.arguments import AsJson, ConfigFile, VersionName
+from stream_cssl.cli.arguments import AsJson, Cluster, ConfigFile, VersionName
 from stream_cssl.cli.benchmark import replay_benchmark
+from stream_cssl.cli.upkeep import backup, verify
 from stream_cssl.cli.using import embed, export, search
 from stream_cssl.error_messages import plain_message
 
@@ -91,11 +92,11 @@ def run(
 
 
 @app.command()
-def ingest(config: ConfigFile) -> None:
+def ingest(config: ConfigFile, cluster: Cluster = None) -> None:
     """Drain the sources into the buffer, without training."""
     from stream_cssl.cli.running import run_daemon
 
-    run_daemon(config, RoleName.INGEST, until_idle=True)
+    run_daemon(config, RoleName.INGEST, until_idle=True, cluster=cluster)
 
 
 @app.command()
@@ -213,7 +214,7 @@ def diff(
     diff_versions(config, (first, second), chips, out, as_json)
 
 
-for command in (embed, search, export, replay_benchmark):
+for command in (embed, search, export, verify, backup, replay_benchmark):
     app.command()(command)
 app.add_typer(versions, name="versions")
 app.add_typer(quarantine, name="quarantine")

@@ -1,6 +1,7 @@
 """The commands that start the daemon, or a part of it."""
 
 import logging
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,16 +20,24 @@ from stream_cssl.state.summary import summarise
 logger = logging.getLogger(__name__)
 
 
-def run_daemon(config_file: Path, role: str | None, until_idle: bool) -> None:
+def run_daemon(config_file: Path, role: str | None, until_idle: bool, cluster: str | None = None) -> None:
     if role == "serve" and until_idle:
         raise UserError("the serve role is never idle; leave out --until-idle")
     config = load_config(config_file)
+    if "TORCHELASTIC_RUN_ID" in os.environ and role != "learn":
+        raise UserError("torchrun starts the learner alone; add --role learn, and start the other roles apart")
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+        from stream_cssl.daemon.ranks import Ranks
+
+        start_logging()
+        Ranks(config.device).follow()
+        return
     state = StateDirectory(config.state_dir)
     with _stoppable(state) as stop:
         if role is None:
             Supervisor(config, until_idle, stop).run()
         else:
-            with started(role, config, RoleContext(until_idle, stop)) as running:
+            with started(role, config, RoleContext(until_idle, stop, cluster=cluster)) as running:
                 running.run()
         with state.ledger() as ledger:
             now = summarise(ledger)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from stream_cssl.cli.arguments import AsJson, ConfigFile
+from stream_cssl.cli.arguments import AsJson, Cluster, ConfigFile
 from stream_cssl.errors import UserError
 
 Version = Annotated[str | None, Option(help="Like v0003 or 3. The default is the serving version.")]
@@ -42,7 +42,7 @@ def embed(
     nodata: Nodata = None,
     resolution: Resolution = None,
     min_clear: MinClear = None,
-    cluster: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Embed scenes or the buffer, to GeoParquet or a raster."""
     arguments = dict(locals())

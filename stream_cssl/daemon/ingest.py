@@ -12,6 +12,7 @@ from stream_cssl.buffer.retention import Quota, make_room
 from stream_cssl.buffer.store import sweep
 from stream_cssl.config.schema import Config
 from stream_cssl.daemon.backing_off import BackOff
+from stream_cssl.daemon.cluster_readers import ClusterPool
 from stream_cssl.daemon.polling import Poller
 from stream_cssl.daemon.readers import ReaderDiedError, reader_pool, result_of
 from stream_cssl.daemon.reading import ReadJob, read_scene
@@ -56,7 +57,8 @@ class Ingest(Role):
         self._deferred_now: set[int] = set()
         self._was_full = False
         self._back_off = BackOff()
-        self._pool = reader_pool(config.ingest.readers)
+        self._pool = ClusterPool(context.cluster) if context.cluster else reader_pool(config.ingest.readers)
+        self._readers = self._pool.readers if isinstance(self._pool, ClusterPool) else config.ingest.readers
 
     def run(self) -> None:
         try:
@@ -90,7 +92,7 @@ class Ingest(Role):
         layout = ChipLayout.read(ledger)
         resolution = (layout and layout.resolution) or config.chips.resolution
         # Until one scene has fixed the resolution, the next would be cut in vain.
-        capacity = 2 * config.ingest.readers if resolution or layout else 1
+        capacity = 2 * self._readers if resolution or layout else 1
         per_scene = Quota.of(config, layout).chips_per_scene
         # A run that will exit gives every waiting scene one try, whenever its retry was due.
         now = float("inf") if self.context.until_idle else time.time()

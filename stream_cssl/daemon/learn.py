@@ -2,6 +2,8 @@
 
 import logging
 import time
+from dataclasses import replace
+from typing import Any
 
 import psutil
 import torch
@@ -15,13 +17,15 @@ from stream_cssl.daemon.admission import Admission
 from stream_cssl.daemon.checkpoints import resume, save_checkpoint, sweep_checkpoints
 from stream_cssl.daemon.curves import CurveRecorder
 from stream_cssl.daemon.lineage import LineageKeeper
+from stream_cssl.daemon.ranks import Ranks
 from stream_cssl.daemon.role import IDLE_SECONDS, Role, RoleContext
 from stream_cssl.daemon.watching import Watcher
 from stream_cssl.errors import UserError
 from stream_cssl.learning.batches import MIN_CHIPS, derive_seed
 from stream_cssl.learning.consolidation import consolidate
-from stream_cssl.learning.devices import choose_device
+from stream_cssl.learning.devices import is_out_of_memory
 from stream_cssl.learning.optimising import DivergedError
+from stream_cssl.learning.recipe import Recipe
 from stream_cssl.learning.replay import choose_memory
 from stream_cssl.learning.update import Update
 from stream_cssl.registry.card import Training
@@ -37,6 +41,7 @@ from stream_cssl.state.wording import losses_text
 logger = logging.getLogger(__name__)
 
 _SHARE_OF_RAM_FOR_CHIPS = 0.75
+_SMALLEST_BATCH = 8
 
 
 class _OverruledError(Exception):
@@ -46,7 +51,8 @@ class _OverruledError(Exception):
 class Learn(Role):
     def __init__(self, config: Config, ledger: Ledger, context: RoleContext) -> None:
         super().__init__(config, ledger, context)
-        self._device = choose_device(config.device)
+        self._ranks = Ranks(config.device)
+        self._device = self._ranks.device
         torch.backends.cudnn.benchmark = True
         _check_a_task_fits_in_memory(config)
         remove_uncommitted_version(self.state, ledger)
@@ -57,6 +63,10 @@ class Learn(Role):
         self._watcher = Watcher(self.state, ledger, self._lineage.starting_encoder, self._device)
 
     def run(self) -> None:
+        with self._ranks.leading():
+            self._train_what_is_due()
+
+    def _train_what_is_due(self) -> None:
         while True:
             self.context.stop.check()
             # Asked before scheduling, so that ingest's last chips are seen.
@@ -107,12 +117,10 @@ class Learn(Role):
             problem = "too few of its chips can train; the others are held out or damaged"
         else:
             try:
-                version = self._train(task, layout, chips, memory)
+                version = self._train_within_memory(task, layout, chips, memory)
             except DivergedError as error:
                 ledger.count("gate_verdicts", label="not_finite")
                 problem = f"{error}; if this repeats, check the scaling or lower `train.learning_rate`"
-            except torch.OutOfMemoryError:
-                raise UserError("the GPU ran out of memory; lower `train.batch_size`") from None
 
         picks = choose_memory(
             torch.from_numpy(memory.tasks),
@@ -145,13 +153,39 @@ class Learn(Role):
         if warning:
             logger.warning("%s", warning)
 
-    def _train(self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips) -> StagedVersion:
-        recipe, start = self.config.train, self._lineage.start(layout)
+    def _train_within_memory(
+        self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips
+    ) -> StagedVersion:
+        """Another program may have taken the memory for now, so the next task tries the full batch again."""
+        recipe = self.config.train
+        while True:
+            try:
+                return self._train(task, layout, chips, memory, recipe)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            self.ledger.count("training_out_of_memory")
+            torch.cuda.empty_cache()
+            if self._ranks.team.size > 1 or recipe.batch_size < 2 * _SMALLEST_BATCH:
+                raise UserError("training ran out of memory; free some, or lower `train.batch_size`")
+            halved = replace(recipe, batch_size=recipe.batch_size // 2)
+            recipe = halved if recipe.recompute is True else replace(recipe, recompute=True)
+            logger.warning(
+                "task %d ran out of memory, and starts again, recomputing, with batches of %d",
+                task.id,
+                recipe.batch_size,
+            )
+
+    def _train(
+        self, task: Task, layout: ChipLayout, chips: TrainingChips, memory: TrainingChips, recipe: Recipe
+    ) -> StagedVersion:
+        start = self._lineage.start(layout)
         inputs = torch.from_numpy(chips.pixels), torch.from_numpy(memory.pixels), recipe
-        pretrained = start.lineage.weights is not None
-        update = Update(start.model, *inputs, pretrained=pretrained, device=self._device, task=task.id)
+        about: dict[str, Any] = {"pretrained": start.lineage.weights is not None, "task": task.id}
+        update = Update(start.model, *inputs, device=self._device, team=self._ranks.team, **about)
         inputs_digest = checksum(repr((recipe, start.version, start.lineage, len(chips), len(memory))).encode())
         resume(self.state, self.ledger, task.id, update, inputs_digest)
+        self._ranks.begin(update, start.model, *inputs, **about)
         training = Training.of(update, recipe, len(chips), len(memory))
         teacher = start.version if update.distils else None
         logger.info(
@@ -165,7 +199,7 @@ class Learn(Role):
         losses = {"ssl": None, "common": None, "specific": None, **curve.final_losses()}
         provenance = Provenance(start.version, teacher, task.id, losses, training)
         model = update.finish()
-        consolidate(model, *inputs, pretrained=pretrained, device=self._device, task=task.id)
+        consolidate(model, *inputs, device=self._device, **about)
         provenance = self._admission.examine(model.encoder, provenance, start, task, chips, memory)
         return StagedVersion.write(self.state, self.ledger, model, start.lineage, provenance)
 
@@ -174,7 +208,7 @@ class Learn(Role):
         with stop.postponed():
             while not update.done:
                 self._check_not_overruled()
-                curve.add(update.step())
+                curve.add(self._ranks.step(update))
                 stopping = stop.requested
                 if stopping or time.monotonic() - saved_at >= self.config.checkpoint_every.total_seconds():
                     curve.flush()

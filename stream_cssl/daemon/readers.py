@@ -3,12 +3,13 @@
 import multiprocessing
 import signal
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
 from stream_cssl.allocator import keep_freed_memory
 from stream_cssl.daemon.stopping import die_with_parent
+from stream_cssl.errors import UserError
 from stream_cssl_connectors.errors import ConnectorError, UnreachableSceneError, UnusableSceneError
 
 T = TypeVar("T")
@@ -18,6 +19,11 @@ _SCENES_PER_READER_LIFE = 100
 
 class ReaderDiedError(ConnectorError):
     """The scene may or may not be to blame."""
+
+
+class _Pool(Protocol):
+    @property
+    def active(self) -> bool: ...
 
 
 def reader_pool(readers: int) -> ProcessPool:
@@ -34,11 +40,11 @@ def _start_reader() -> None:
     multiprocessing.set_start_method("fork", force=True)
 
 
-def result_of(read: Future[T], pool: ProcessPool) -> T:
+def result_of(read: Future[T], pool: _Pool) -> T:
     """Whatever went wrong with the scene comes out as a ConnectorError."""
     try:
         return read.result()
-    except ConnectorError:
+    except (ConnectorError, UserError):
         raise
     except TimeoutError:
         raise ReaderDiedError("reading outlasted `ingest.scene_timeout`") from None

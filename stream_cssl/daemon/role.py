@@ -28,6 +28,7 @@ class RoleContext:
     until_idle: bool
     stop: StopSignal = field(default_factory=StopSignal)
     supervised: bool = False
+    cluster: str | None = None
     upstream_has_ended: Callable[[], bool] = lambda: True  # ingest for learn, and learn for embed
 
 

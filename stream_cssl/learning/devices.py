@@ -34,6 +34,10 @@ def limit_gpu_memory(device: torch.device, share: float) -> None:
         torch.cuda.set_per_process_memory_fraction(share, device)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
 def place(module: Network, device: torch.device) -> Network:
     """Convolutions are fastest with channels last, on both kinds of device."""
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

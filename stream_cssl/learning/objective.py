@@ -11,6 +11,7 @@ from stream_cssl.learning.folding import folded
 from stream_cssl.learning.losses import barlow_twins_loss
 from stream_cssl.learning.methods.base import Method, Outputs
 from stream_cssl.learning.model import Model
+from stream_cssl.learning.team import ALONE, Team
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Objective:
         off_diagonal: float,
         compiled: bool,
         recompute: bool = False,
+        team: Team = ALONE,
     ) -> None:
         self._student, self._method, self._off_diagonal = student, method, off_diagonal
         self._teacher = teacher if method and method.reads_teacher else None
@@ -42,13 +44,16 @@ class Objective:
         self._views_share_a_pass = not any(isinstance(m, BatchNorm) and m.training for m in backbone.modules())
         self._backbone: Callable[[Tensor], Tensor] = backbone
         self._teacher_backbone: Callable[[Tensor], Tensor] | None = self._teacher and self._teacher.encoder.backbone
-        if not compiled:
+        # The compiler cannot see through a team's BatchNorm.
+        if not compiled or (team.size > 1 and not self._views_share_a_pass):
             self._backbone = folded(backbone)
             self._teacher_backbone = self._teacher and folded(self._teacher.encoder.backbone)
         else:
             torch.compiler.reset()  # or each task's graphs would count towards the limit on recompiling
             self._backbone = _compiled(self._backbone)
             self._teacher_backbone = self._teacher_backbone and _compiled(self._teacher_backbone)
+        self._backbone = team.sharing(self._backbone, batch_norm_trains=not self._views_share_a_pass)
+        self._teacher_backbone = self._teacher_backbone and team.sharing(self._teacher_backbone, False)
 
     def __call__(self, views: Tensor, backbone_learns: bool) -> tuple[Tensor, dict[str, Tensor]]:
         """`views` holds every chip's first view, then every chip's second."""

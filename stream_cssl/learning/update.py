@@ -17,6 +17,7 @@ from stream_cssl.learning.objective import Objective, freeze_batch_norm
 from stream_cssl.learning.optimising import DivergedError, load_optimiser_state, optimiser_state, ramp_then_cosine
 from stream_cssl.learning.readout import Readout
 from stream_cssl.learning.recipe import Recipe
+from stream_cssl.learning.team import ALONE, Team
 from stream_cssl.learning.views import view_pairs
 
 _MAX_BAD_STEPS_IN_A_ROW = 20
@@ -39,7 +40,9 @@ class Update:
         pretrained: bool,
         device: torch.device,
         task: int,
+        team: Team = ALONE,
     ) -> None:
+        self._team = team
         self._recipe, self.device, self._chips, self._memory = recipe, device, chips, memory
         self._seed = derive_seed(recipe.seed, task)
         self._batches = Batches(chips, memory, recipe, device, self._seed)
@@ -53,7 +56,7 @@ class Update:
         torch.manual_seed(self._seed)
         self._student = _student_of(start, recipe.projector_size)
         teacher = deepcopy(start).eval().requires_grad_(False) if isinstance(start, Model) else None
-        self.recomputes = uses_recompute(recipe, device, self._student.encoder.eval(), self.batch_size)
+        self.recomputes = uses_recompute(recipe, device, self._student.encoder.eval(), self.batch_size // team.size)
         method = method_class(recipe.method)(recipe, self._student, teacher) if teacher else None
         self.distils = method is not None and method.reads_teacher
         self._trained = nn.ModuleDict({"student": self._student} | ({"method": method} if method else {}))
@@ -63,7 +66,9 @@ class Update:
         self.backbone = backbone = self._student.encoder.backbone
         if pretrained and recipe.freeze_batch_norm:
             freeze_batch_norm(backbone)
-        self._objective = Objective(self._student, teacher, method, recipe.off_diagonal, self.compiled, self.recomputes)
+        self._objective = Objective(
+            self._student, teacher, method, recipe.off_diagonal, self.compiled, self.recomputes, team
+        )
         self._statistics = [
             buffer for layer in self._trained.modules() if layer.training for buffer in layer.buffers(recurse=False)
         ]
@@ -89,6 +94,7 @@ class Update:
         loss, terms = self.loss_at(step, backbone_learns=step >= self._head_only_steps)
         statistics_after = self._copy_statistics() if self.recomputes else None
         loss.backward()
+        self._team.average_gradients(self._trained.parameters())
         if statistics_after:  # recomputing showed each view to BatchNorm a second time
             self._set_statistics(statistics_after)
         max_norm = self._recipe.max_gradient_norm or math.inf

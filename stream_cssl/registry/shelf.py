@@ -11,6 +11,7 @@ from stream_cssl.registry.published import UnknownVersionError
 from stream_cssl.state.catalogue import SNAPSHOT_FILE, name_meant, snapshot
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.durable import read_checked
+from stream_cssl.state.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,11 @@ class Shelf:
     @classmethod
     def of(cls, state: StateDirectory) -> Self:
         with state.current_ledger() as ledger, ledger.transaction(writes=False):
-            return cls._from(state, snapshot(ledger))
+            return cls.of_ledger(state, ledger)
+
+    @classmethod
+    def of_ledger(cls, state: StateDirectory, ledger: Ledger) -> Self:
+        return cls._from(state, snapshot(ledger))
 
     @classmethod
     def of_copy(cls, copy: StateDirectory) -> Self:

@@ -33,6 +33,7 @@ _COUNTERS: dict[str, tuple[str, ...]] = {
     "feed_shifts": ("Shifts found in the feed, whether or not they closed a task",),
     "shards_damaged": ("Damaged shards met while loading a task",),
     "training_steps": ("Training steps", "outcome", "applied", "not_finite"),
+    "training_out_of_memory": ("Attempts at a task that ran out of memory",),
     "training_chips": ("Chips passed through training steps",),
     "training_seconds": ("Time spent in training steps",),
     "gate_verdicts": (

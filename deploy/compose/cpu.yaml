@@ -1,0 +1,4 @@
+# Also set `device: cpu` in config.yaml.
+services:
+  stream-cssl:
+    deploy: !reset {}
