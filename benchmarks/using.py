@@ -40,12 +40,12 @@ def _tables(folder: Path, count: int) -> Iterator[pa.Table]:
 
 
 def _time_search(config: Path, count: int) -> None:
-    kept, queries, best = config.parent / "state/embeddings/current", np.empty(0), []
+    kept, best = config.parent / "state/embeddings/current", []
+    queries = matrix_of(next(_tables(config.parent, count))["embedding"])[:50]
     kept.mkdir(parents=True)
     for number, table in enumerate(_tables(config.parent, count)):
         write_geoparquet(kept / f"{number:012d}.parquet", table.schema, [table])
         vectors = matrix_of(table["embedding"])
-        queries = queries if number else vectors[:50]
         best.append(queries @ vectors.T / np.linalg.norm(vectors, axis=1))
     print("search, the first time, which indexes:", measure("search", config, "--chip", 1))
     print("search:", measure("search", config, "--chip", 2))

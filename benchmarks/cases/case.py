@@ -70,4 +70,4 @@ def pictures(count: int, bands: int, side: int) -> np.ndarray[Any, np.dtype[np.u
     """Patches under noise, as (count, bands, side, side)."""
     random = np.random.default_rng(0)
     patches = random.integers(20, 200, (count, bands, 8, 8), np.uint8).repeat(side // 8, 2).repeat(side // 8, 3)
-    return patches + random.integers(0, 40, (bands, side, side), np.uint8)
+    return np.asarray(patches + random.integers(0, 40, (bands, side, side), np.uint8))

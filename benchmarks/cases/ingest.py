@@ -103,8 +103,8 @@ class Ingest:
         with self._served(setup) as (folder, items):
             os.sync()
             seconds = seconds_of(work)
-            blocks = ([zarr.load(block / name) for name in ("pixels", "valid")] for block in folder.glob("out/*"))
-            stored = [np.sum(pixels, (1, 2, 3), float, where=np.expand_dims(valid, 1)) for pixels, valid in blocks]
+            blocks: Any = ([zarr.load(block / name) for name in ("pixels", "valid")] for block in folder.glob("out/*"))
+            stored = [pixels.sum((1, 2, 3), float, where=valid[:, None]) for pixels, valid in blocks]
             shutil.rmtree(folder / "out")
             return Outcome(len(items) / seconds, (sum(map(len, stored)), sum(map(np.sum, stored)) / len(items)))
 

@@ -141,7 +141,7 @@ class ChipCutter:
         return self._finish(self._start_bands(self._start_mask(cells)))
 
     def _start_mask(self, cells: Cells) -> _Block:
-        if self._mask is None:
+        if not self._mask:
             return _Block(cells)
         layer, is_clear = self._mask
         return _Block(cells, mask=layer.start(cells, lambda classes: is_clear(_whole_numbers(classes))))

@@ -47,12 +47,14 @@ class ClusterPool:
         from distributed.client import FutureCancelledError
 
         try:
-            staged: StagedScene
-            staged, files = self._client.submit(_read_and_pack, read, job, pure=False).result(timeout)
+            packed: tuple[StagedScene, dict[str, bytes]] = self._client.submit(
+                _read_and_pack, read, job, pure=False
+            ).result(timeout)
         except KilledWorker:
             raise ReaderDiedError("its Dask workers died") from None
         except FutureCancelledError:
             raise UserError("the Dask scheduler has gone; start it, and run again to go on") from None
+        staged, files = packed
         remove(job.folder)
         write_files(job.folder, files)
         return staged

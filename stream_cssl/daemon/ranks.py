@@ -6,7 +6,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -39,7 +39,7 @@ class Ranks:
             if on_gpu:
                 torch.cuda.set_device(local)
             distributed.init_process_group("nccl" if on_gpu else "gloo")
-            self._orders = distributed.new_group(backend="gloo", timeout=_BETWEEN_TASKS)
+            self._orders: Any = distributed.new_group(backend="gloo", timeout=_BETWEEN_TASKS)
             self.team = Team(distributed.get_rank(), size)
         self.device = choose_device(device_name)
 
@@ -62,8 +62,7 @@ class Ranks:
     ) -> None:
         if self.team.size > 1:
             # What `auto` meant here holds for all, or they would fall out of step.
-            precision = "bf16" if update.bf16 else "fp32"
-            recipe = Recipe(**asdict(replace(recipe, recompute=update.recomputes)) | {"precision": precision})
+            recipe = replace(recipe, recompute=update.recomputes, precision="bf16" if update.bf16 else "fp32")
             torch.save((start, update.state_dict()), packed := io.BytesIO())
             self._order((packed.getvalue(), recipe, about))
             self._tensor(chips)

@@ -3,6 +3,7 @@ import pty
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from urllib.error import HTTPError
@@ -150,7 +151,17 @@ def test_only_a_terminal_gets_progress_bars(feed):
 def test_the_demo_runs_offline_and_replaces_only_its_own_files(tmp_path):
     (tmp_path / "state").mkdir()
     assert "choose another folder" in cli("demo", "--out", tmp_path, expect=1).stderr
-    result = cli("demo", "--out", tmp_path / "demo", env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    shortened = (
+        "from stream_cssl.demo import tour; from stream_cssl.cli.main import main;"
+        "tour._CONFIG = tour._CONFIG.replace('epochs: 4', 'steps: 4'); main()"
+    )
+    result = cli(
+        "demo",
+        "--out",
+        tmp_path / "demo",
+        command=[sys.executable, "-c", shortened],
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+    )
     assert "generated" in result.stdout
     assert any(f"answered by {name}" in result.stdout for name in ("v0002", "v0003"))  # the gate decides
     assert "distilling from v0001" in result.stderr

@@ -20,20 +20,30 @@ from tests.support.processes import npy
 
 # Forked from a process that has the imports, so that a new life begins at once.
 LIVES = multiprocessing.get_context("forkserver")
-LIVES.set_forkserver_preload(["stream_cssl.daemon.learn", "stream_cssl.daemon.ingest", "torch._dynamo"])
+LIVES.set_forkserver_preload([__name__, "stream_cssl.daemon.learn", "stream_cssl.daemon.ingest", "torch._dynamo"])
 CHIP = np.full((1, 3, 16, 16), 0.1, np.float32)
 
 
 def stocked(folder, scenes):
     feed = Feed(folder)
     grow(feed, scenes, side=64)
-    feed.configure(checkpoint_every="0.05s", gate={"enabled": True}, train={"steps": 8}, versions={"keep": 1000})
+    feed.configure(
+        encoder={"input_size": 16},
+        checkpoint_every="0.05s",
+        gate={"enabled": True},
+        train={"steps": 8},
+        versions={"keep": 1000},
+    )
     feed.state.prepare()
     return feed
 
 
+def live(feed, role):
+    feed.run(role, RoleContext(until_idle=False))
+
+
 def kill_after(feed, role, sign_of_work, delay):
-    before, life = sign_of_work(), LIVES.Process(target=feed.run, args=(role, RoleContext(until_idle=False)))
+    before, life = sign_of_work(), LIVES.Process(target=live, args=(feed, role))
     life.start()
     try:
         deadline = time.monotonic() + 120
