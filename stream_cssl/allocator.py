@@ -2,14 +2,18 @@
 
 import ctypes
 
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+# Larger blocks still go back, so that they cannot fragment the heap. An older glibc refuses the second size.
+_LARGEST_KEPT = (2**25, 2**27)
 
 
 def keep_freed_memory() -> None:
     """For a process of our own, not for a user's program."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
-            mallopt(option, value)
+        mallopt(_TRIM_THRESHOLD, 2**30)
+        mallopt(_ARENA_MAX, 1)
+        for size in _LARGEST_KEPT:
+            mallopt(_MMAP_THRESHOLD, size)
 
 
 def return_freed_memory() -> None:

@@ -62,10 +62,8 @@ class Embed(Role):
             rows, problems = embed_pieces(embedder, list(pieces), thumbnails=True)
             for source, problem in problems.items():
                 logger.error("%s has no embeddings: %s", source, problem)
-            if len(rows):
-                kept.append(rows, ensure_index)
-                kept.keep_within_quota()
-            kept.through = max((piece.first_chip + piece.cells - 1 for piece in pieces), default=kept.through)
+            through = max((piece.first_chip + piece.cells - 1 for piece in pieces), default=kept.through)
+            kept.append(rows, through, ensure_index)
         if self.ledger.fact("embedded_through") != kept.through:
             self.ledger.set_fact("embedded_through", kept.through)
         # After a change of space, searches stay in the old one until the new one is whole.

@@ -49,6 +49,8 @@ def prepare_state(config: Config) -> StateDirectory:
     with state.ledger() as ledger:
         if layout := ChipLayout.read(ledger):
             layout.check(config.chips)
+        if not config.embeddings.enabled and ledger.fact("embedded_through") is not None:
+            ledger.set_fact("embedded_through", None)  # or `status` would count chips that nothing will embed
     return state
 
 

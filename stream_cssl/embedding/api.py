@@ -58,10 +58,7 @@ def embed(
     outputs.is_raster(target)
     outputs.check_replaceable(target)
     with parts_beside(target) as parts:
-        # The daemon may have moved on since the first attempt, whose work stays good.
-        if chosen.version is None and (begun := parts.version) in shelf.accepted and chosen.space is None:
-            name = str(begun)
-        parts.version = name
+        name = parts.version_for((names, chosen), {name, *shelf.accepted}, name)
         embedder = Embedder.of(shelf, name, settings.device)
         with workers_for(embedder, chosen.cluster) as workers:
             return _Run(settings, chosen, embedder.card, workers, parts).run(names, target, progress)

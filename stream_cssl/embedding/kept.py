@@ -38,8 +38,7 @@ class KeptSpace:
         make_folder(self.folder)
         for draft in self.folder.glob(".*.draft"):
             remove(draft)
-        tail = self._tail()
-        self.through: int = tail[1]["chip"][-1].as_py() if tail else 0
+        self.through = self._written = _last_chip(self._tail())
 
     def _tail(self) -> tuple[Path, pa.Table] | None:
         for file in reversed(_files(self.folder)):
@@ -50,19 +49,26 @@ class KeptSpace:
                     raise  # the disk's trouble, not the file's
                 logger.error("%s is damaged; its chips are embedded again, as far as the buffer has them", file)
                 _remove_with_index(file)
-                self.through = 0
         return None
 
-    def append(self, rows: pa.Table, index: Callable[[Path], object]) -> None:
+    def append(self, rows: pa.Table, through: int, index: Callable[[Path], object]) -> None:
         """The last file grows until it is full, so that a year of small scenes stays a few files."""
+        if _last_chip(tail := self._tail()) != self._written:  # damaged or deleted meanwhile, so go back
+            self.through = self._written = _last_chip(tail)
+            return
+        self.through = through
+        if not len(rows):
+            return
         file, tables = self.folder / f"{rows['chip'][0].as_py():012d}.parquet", [rows]
-        if tail := self._tail():
+        if tail:
             grown = tail[1].nbytes + rows.nbytes
             if len(tail[1]) + len(rows) <= _ROWS_PER_FILE and grown * _FILES_PER_QUOTA <= self._max_bytes:
                 file, tables = tail[0], [tail[1].cast(rows.schema), rows]
         with replacing(file) as draft:
             write_geoparquet(draft, rows.schema, tables)
+        self._written = _last_chip((file, rows))
         index(file)
+        self._keep_within_quota()
 
     @property
     def is_current(self) -> bool:
@@ -76,7 +82,7 @@ class KeptSpace:
             draft.unlink(missing_ok=True)
             draft.symlink_to(self.space)
 
-    def keep_within_quota(self) -> None:
+    def _keep_within_quota(self) -> None:
         """Spaces that were left behind go first, and then the oldest chips."""
         current = current_folder(self._state).resolve()
         spaces = [folder for folder in subfolders(self._state.embeddings) if not folder.is_symlink()]
@@ -89,6 +95,10 @@ class KeptSpace:
         for folder in spaces:
             if folder != self.folder and folder.resolve() != current and not any(folder.iterdir()):
                 folder.rmdir()
+
+
+def _last_chip(tail: tuple[Path, pa.Table] | None) -> int:
+    return int(tail[1]["chip"][-1].as_py()) if tail else 0
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """What an unfinished `embed` has saved beside its output, so that the same command goes on from there."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,17 +18,13 @@ class Parts:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    @property
-    def version(self) -> str | None:
-        """The one that the run began with."""
-        with suppress(FileNotFoundError):
-            return (self._folder / "version").read_text()
-        return None
-
-    @version.setter
-    def version(self, name: str) -> None:
-        with replacing(self._folder / "version") as draft:
-            draft.write_text(name)
+    def version_for(self, request: object, stored: Collection[str], default: str) -> str:
+        """The one that the same request began with, since the daemon may have moved on."""
+        file = self.file_for(request).with_suffix(".version")
+        if not (file.exists() and file.read_text() in stored):
+            with replacing(file) as draft:
+                draft.write_text(default)
+        return file.read_text()
 
     def file_for(self, key: object) -> Path:
         return self._folder / f"{sha256(repr(key).encode()).hexdigest()[:32]}.part"

@@ -157,10 +157,10 @@ def test_a_stopped_run_resumes_with_the_version_that_it_began_with(trained, embe
     trained.ingest()
     assert trained.learn()["serving"] == "v0003"
     seen = []
-    rows = embed(["feed/1.json", "feed/2.json"], progress=lambda *counts: seen.append(counts))
+    rows = embed("feed", progress=lambda *counts: seen.append(counts))
     assert 70 < seen[0][0] < 128
-    assert seen[-1] == (128, 128)
-    assert_embeds(rows, expected(trained, trained.buffer[:128]))
+    assert seen[-1] == (192, 192)
+    assert_embeds(rows, expected(trained, trained.buffer[:]))
     assert set(embed("feed/1.json").version) == {"v0003"}
 
 

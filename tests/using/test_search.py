@@ -8,6 +8,7 @@ from PIL import Image
 
 import stream_cssl
 from stream_cssl import UserError
+from stream_cssl.daemon.role import RoleContext, started
 from stream_cssl.embedding import kept
 from stream_cssl.embedding.rows import Places, rows_of, write_geoparquet
 from stream_cssl.registry.files import read_card
@@ -179,6 +180,18 @@ def test_a_damaged_file_is_made_again_and_the_quota_holds(keeping, monkeypatch):
     assert chips == list(range(chips[0], 449))
     assert 1 < chips[0] < 385
     assert kept.bytes_below(keeping.state.embeddings) <= 600_000
+
+
+def test_a_file_that_is_lost_under_a_running_role_leaves_no_gap(keeping):
+    keeping.add()
+    keeping.ingest()
+    with started("embed", keeping.config, RoleContext(until_idle=True)) as role:
+        role.run()
+        flip_a_bit(next(keeping.state.embeddings.glob("current/*.parquet")), 0.2)
+        keeping.add()
+        keeping.ingest()
+        role.run()
+    assert list(kept_rows(keeping).chip) == list(range(1, 257))
 
 
 def test_without_kept_embeddings_the_error_says_how_to_get_them(trained):
