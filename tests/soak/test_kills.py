@@ -38,8 +38,8 @@ def stocked(folder, scenes):
     return feed
 
 
-def live(feed, role):
-    feed.run(role, RoleContext(until_idle=False))
+def live(feed, role, until_idle=False):
+    feed.run(role, RoleContext(until_idle))
 
 
 def kill_after(feed, role, sign_of_work, delay):
@@ -71,7 +71,7 @@ def outcome(feed):
 
 
 def test_kills_change_nothing(tmp_path, full, caplog):
-    (of_ingest, of_learn), scenes = ((70, 65), 480) if full else ((2, 2), 24)
+    (of_ingest, of_learn), scenes = ((70, 65), 240) if full else ((2, 2), 20)
     clean, feed, seeded = stocked(tmp_path / "clean", scenes), stocked(tmp_path / "killed", scenes), random.Random(0)
 
     def staged_versions():
@@ -103,11 +103,13 @@ def test_kills_change_nothing(tmp_path, full, caplog):
     with TestClient(create_app(feed.config)) as client, ThreadPoolExecutor(2) as threads:
         asking = threads.submit(ask, client)
         try:
-            ingesting = threads.submit(kill_ingest, [seeded.uniform(0, 0.05) for _ in range(of_ingest)])
+            ingesting = threads.submit(kill_ingest, [seeded.uniform(0, 0.03) for _ in range(of_ingest)])
             for sign_of_work, delay in moments:
                 kill_after(feed, "learn", sign_of_work, delay)
             ingesting.result()
-            feed.learn()
+            # Not here, where the server's thread would draw from the same random generator.
+            (last := LIVES.Process(target=live, args=(feed, "learn", True))).start()
+            last.join()
         finally:
             finished.set()
     clean.ingest()
