@@ -60,7 +60,7 @@ class _Windows(torch.utils.data.Dataset[Any]):
         window, bands = [(start, min(start + _WINDOW, self._side)) for start in self._corners[index]], []
         for path in self._paths:
             with rasterio.open(path) as file:
-                bands.append(file.read(1, window=window, out_dtype="float32"))
+                bands.append(file.read(1, window=tuple(window), out_dtype="float32"))
         chips = (
             torch.from_numpy(np.stack(bands)).unfold(1, CHIP, CHIP).unfold(2, CHIP, CHIP).flatten(1, 2).transpose(0, 1)
         )

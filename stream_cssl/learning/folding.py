@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from stream_cssl.learning import winograd
 
-_FEWEST_FOR_WINOGRAD = 12  # a smaller batch does not earn back reading the larger kernels
+_FEWEST_FOR_WINOGRAD = 8  # a smaller batch does not earn back reading the larger kernels
 _EARLY_CHUNK_PIXELS = 64 * 64**2
 
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from http import HTTPStatus
 from tokenize import TokenError
 
@@ -22,6 +23,7 @@ from stream_cssl.serving.parameters import (
 from stream_cssl_connectors.radiometry import is_plausible
 
 NPY_MAGIC = npy.MAGIC_PREFIX
+_PARSING = threading.Lock()  # NumPy reads the header with `ast`, which is not thread-safe in Python 3.11
 
 
 def chips_of_array(body: bytes, card: Card, parameters: UploadParameters, max_chips: int) -> NDArray[np.float32]:
@@ -58,7 +60,8 @@ def _parse(body: bytes) -> NDArray[np.generic]:
     stream = io.BytesIO(body)
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
+        with _PARSING:
+            shape, fortran_order, dtype = read_header(stream)
         if dtype.kind not in "fiu":
             raise unprocessable(f"the array holds {dtype} values; send real numbers, such as float32")
         values = np.frombuffer(body, dtype, math.prod(shape), stream.tell())

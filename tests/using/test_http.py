@@ -1,7 +1,9 @@
+import gc
 import io
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import geopandas
@@ -17,6 +19,7 @@ from stream_cssl import UserError
 from stream_cssl.cli.versions import serve_version
 from stream_cssl.embedding.embedder import Embedder
 from stream_cssl.serving.app import create_app
+from stream_cssl.serving.array_uploads import _parse
 from stream_cssl.serving.listening import Server
 from tests.support.faults import faulty_server
 from tests.support.feeds import flip_a_bit
@@ -115,6 +118,26 @@ def test_waiting_requests_share_a_batch_and_too_many_are_turned_away(trained, mo
                 assert (answer.status_code, answer.headers["Retry-After"]) == (503, "2")
         assert sizes == [1, 8]
         assert client.post("/v1/embed", content=npy(chips[0])).status_code == 200
+
+
+def test_arrays_are_parsed_safely_while_the_collector_switches_threads():
+    class Garbage:
+        def __del__(self):
+            time.sleep(1e-5)
+
+    def parse(depth):
+        cycle = Garbage()
+        cycle.cycle = cycle
+        del cycle
+        return parse(depth - 1) if depth else _parse(body).shape
+
+    body, thresholds = npy(np.zeros((3, 4, 4))), gc.get_threshold()
+    gc.set_threshold(10, 10**6)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            assert set(threads.map(parse, list(range(8)) * 100)) == {(3, 4, 4)}
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def test_weights_download_as_a_folder_that_loads(trained, tmp_path):
