@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_cssl.allocator import return_freed_memory
 from stream_cssl.config.schema import Config
 from stream_cssl.embedding.embedder import Embedder
 from stream_cssl.embedding.inputs import InputScene
@@ -146,6 +147,7 @@ def embed_pieces(embedder: Embedder, pieces: list[Piece], thumbnails: bool) -> t
     tables = [schema_for(card, thumbnails).empty_table()]
     if read:
         embeddings = embedder.embed(np.concatenate([pixels for pixels, _ in read]) if len(read) > 1 else read[0][0])
+        return_freed_memory()  # or the gaps between pieces and tensors add up
         ends = np.cumsum([len(pixels) for pixels, _ in read])
         for (pixels, places), values in zip(read, np.split(embeddings, ends[:-1]), strict=True):
             if np.isfinite(values).all():
