@@ -145,7 +145,7 @@ class _Run:
             (workers.embedder, [piece.portable() if workers.is_remote else piece for piece in groups[at]], thumbnails)
             for at in due
         )
-        for at, (table, problems) in zip(due, workers.map(embed_pieces, jobs), strict=True):
+        for at, (table, problems) in zip(due, workers.map(embed_pieces, jobs, workers.pieces_ahead), strict=True):
             if problems:  # under another name, so that the next run tries them again
                 files[at] = files[at].with_stem(f"{files[at].stem}-incomplete")
                 self._note(problems)

@@ -23,12 +23,17 @@ class Workers:
     embedder: Any  # what to pass for it, which on a cluster is a reference to the workers' copies
     is_remote: bool = False
 
-    def map(self, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+    @property
+    def pieces_ahead(self) -> int:
+        """One reader keeps a CPU's encoder busy, and more would only hold memory."""
+        return 2 * self.count if self.is_remote or self.embedder.load().device.type == "cuda" else 2
+
+    def map(self, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], ahead: int = 0) -> Iterator[T]:
         """In order, with only a few jobs ahead."""
         running = deque[Any]()
         for each in arguments:
             running.append(self.submit(function, *each))
-            if len(running) >= 2 * self.count:
+            if len(running) >= (ahead or 2 * self.count):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

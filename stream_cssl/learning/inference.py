@@ -11,7 +11,7 @@ _BATCH_PIXELS = {"cpu": 64 * 128**2, "cuda": 128 * 224**2}
 
 class Inference:
     def __init__(self, encoder: Encoder, device: torch.device) -> None:
-        self._encoder = encoder.to(device).frozen_twin()
+        self.device, self._encoder = device, encoder.to(device).frozen_twin()
         self.batch_size = max(_BATCH_PIXELS[device.type] // encoder.input_size**2, 1)
 
     def __call__(self, chips: NDArray[np.float32]) -> NDArray[np.float32]:
