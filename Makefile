@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 
 # One thread a worker: two torch processes that each use every core slow each other tenfold.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: $(INSTALLED)
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'

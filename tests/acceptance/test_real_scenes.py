@@ -55,7 +55,7 @@ def configure(folder, **source):
         "sources": [{"type": "stac", "poll_every": "1s", **source}],
         "chips": {"size": 32, "min_clear": 0.9},
         "schedule": {"min_chips": 500, "max_chips": 1000},
-        "encoder": {"backbone": "resnet18", "weights": "none", "input_size": 32},
+        "encoder": {"backbone": "test_resnet", "weights": "none", "input_size": 32},
         "train": {"epochs": 1, "projector_size": 256},
         "gate": {"tolerance": 100},  # one epoch from random weights is better or worse by chance
         "serve": {"port": 0},
