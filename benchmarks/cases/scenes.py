@@ -24,7 +24,7 @@ def large_scene(setup: Setup, side: int) -> Path:
     if folder.exists():
         return folder
     if not (setup.item or (setup.folder / "small").exists()):
-        GeneratedFeed(setup.folder / "small").add_scene("forest", datetime(2026, 1, 1, tzinfo=UTC), 915)
+        GeneratedFeed(setup.folder / "small").add_scene("forest", datetime(2026, 1, 1, tzinfo=UTC), 640)
     small = setup.item or next(setup.folder.glob("small/*/item.json"))
     item = json.loads(write_full_scene(small, folder, side, (*BANDS, "scl"), (_WEST, _NORTH)).read_text())
     with rasterio.open(folder / item["assets"]["scl"]["href"]) as mask:
