@@ -8,9 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from stream_cssl.embedding.rows import write_geoparquet
+from stream_cssl.embedding.rows import read_geoparquet, write_geoparquet
 from stream_cssl.listing import subfolders
 from stream_cssl.state.directory import StateDirectory
 from stream_cssl.state.durable import make_folder, remove, replacing
@@ -43,7 +42,7 @@ class KeptSpace:
     def _tail(self) -> tuple[Path, pa.Table] | None:
         for file in reversed(_files(self.folder)):
             try:
-                return file, pq.ParquetFile(file, page_checksum_verification=True).read()
+                return file, read_geoparquet(file)
             except (OSError, pa.ArrowException) as error:
                 if isinstance(error, OSError) and error.errno:
                     raise  # the disk's trouble, not the file's

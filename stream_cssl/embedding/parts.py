@@ -6,10 +6,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from stream_cssl.embedding.rows import write_geoparquet
+from stream_cssl.embedding.rows import read_geoparquet, write_geoparquet
 from stream_cssl.errors import UserError
 from stream_cssl.state.durable import make_folder, remove, replacing
 
@@ -40,7 +39,7 @@ def save_part(file: Path, table: pa.Table) -> None:
 
 def load_part(file: Path) -> pa.Table:
     try:
-        return pq.ParquetFile(file, page_checksum_verification=True).read()
+        return read_geoparquet(file)
     except (OSError, pa.ArrowException):
         remove(file)
         raise UserError(f"{file} was damaged, and has been removed; run again to embed its chips anew") from None

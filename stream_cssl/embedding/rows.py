@@ -87,6 +87,11 @@ def matrix_of(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.floating]:
     return np.reshape(whole.flatten().to_numpy(), (len(whole), -1))
 
 
+def read_geoparquet(file: Path) -> pa.Table:
+    """Against the checksums that `write_geoparquet` gave its pages."""
+    return pq.ParquetFile(file, page_checksum_verification=True).read()
+
+
 def write_geoparquet(file: Path | IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     """Holds a few row groups at most, whatever the number of tables."""
     # Embeddings hardly compress, and trying would take most of the time.

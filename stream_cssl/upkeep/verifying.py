@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from stream_cssl.buffer.shards import Shard, ShardReader
 from stream_cssl.buffer.store import shard_of
+from stream_cssl.embedding.rows import read_geoparquet
 from stream_cssl.errors import DamagedDataError, UserError
 from stream_cssl.registry.card import MODEL_FILE, TRAINING_FILE
 from stream_cssl.registry.shelf import Shelf
@@ -84,7 +84,7 @@ def _check_version(shelf: Shelf, name: str) -> None:
 def _check_embeddings(file: Path) -> None:
     try:
         with suppress(FileNotFoundError):
-            pq.ParquetFile(file, page_checksum_verification=True).read()
+            read_geoparquet(file)
     except (OSError, pa.ArrowException):
         raise DamagedDataError(
             f"{file} is damaged; restore it, or delete its folder to embed the buffer again"
